@@ -1,0 +1,1 @@
+"""The compiled core: map, integrator, refinement and orbits. It returns status codes."""

@@ -1,0 +1,1 @@
+"""The model contract, one file for each front end, and the built-in targets."""

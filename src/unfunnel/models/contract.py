@@ -1,0 +1,96 @@
+"""What the sampler needs from a model, whichever language it is written in."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from unfunnel.arrays import Floats
+from unfunnel.models.calling import BROKEN, OK, Density, call_density
+
+START_RADIUS = 2.0
+
+
+class Variable(NamedTuple):
+    """A named value. `dims` has one name for each axis of `shape`."""
+
+    name: str
+    shape: tuple[int, ...]
+    dims: tuple[str, ...]
+    role: Literal["parameter", "derived", "log_likelihood", "observed", "constant"]
+
+
+class Evaluator(ABC):
+    """One thread's handle on the log density. `density` is valid while this object lives."""
+
+    density: Density
+
+    @abstractmethod
+    def raise_failure(self) -> None:
+        """Raise the error behind the last `BROKEN` status."""
+
+    def last_refusal(self) -> str:
+        """The model's own words on why the last refused point had no density, where it gives any."""
+        return ""
+
+    def __call__(self, position: ArrayLike) -> tuple[float, Floats]:
+        """The log density and its gradient; minus infinity where there is no density."""
+        point = np.ascontiguousarray(position, dtype=np.float64)
+        log_density, gradient = np.empty(1), np.zeros(len(point))
+        status = call_density(self.density, point, log_density, gradient)
+        if status == BROKEN:
+            self.raise_failure()
+        has_density = status == OK and not np.isnan(log_density[0])
+        return (float(log_density[0]) if has_density else -np.inf), gradient
+
+
+class Model(ABC):
+    """A posterior over `dim` unconstrained coordinates.
+
+    A model pickles as its recipe, so that a worker in another process can rebuild it.
+    """
+
+    name: str
+    dim: int
+    variables: Sequence[Variable]
+    #: Labels along each dimension that has any.
+    coords: Mapping[str, NDArray[Any]]
+    #: The values of the variables whose role is "observed" or "constant".
+    data: Mapping[str, NDArray[Any]]
+    #: The index of a vector's first entry in this front end's own spelling.
+    first_index: int = 0
+    #: Whether the density needs the GIL, in which case more threads only contend.
+    holds_gil: bool = False
+    #: How many data values a gradient reads. It stands in for the gradient's cost, since a
+    #: timing would make the draws depend on the machine.
+    data_size: int = 0
+
+    @abstractmethod
+    def evaluator(self) -> Evaluator:
+        """A handle that no other thread uses. Call this on the main thread."""
+
+    @abstractmethod
+    def coordinate_names(self) -> list[str]:
+        """A name for each unconstrained coordinate, such as `tau` or `theta[3]`."""
+
+    @abstractmethod
+    def constrain(self, positions: Floats, names: Collection[str], seed: int) -> dict[str, NDArray[Any]]:
+        """The named values at each row of `positions`, with shape `(rows, *variable.shape)`.
+
+        Threads may call this at once. Random quantities depend on `positions` and the 32-bit `seed`
+        alone, and rows added at the end leave the earlier rows as they were.
+        """
+
+    @abstractmethod
+    def unconstrain(self, values: Mapping[str, ArrayLike], fallback: Floats) -> Floats:
+        """The position of these parameter values. Parameters left out keep theirs from `fallback`."""
+
+    @abstractmethod
+    def fingerprint(self) -> str:
+        """A digest of the model and its data that is the same in every process."""
+
+    def random_start(self, rng: np.random.Generator) -> Floats:
+        """A position to try a chain from. Call this on the main thread."""
+        return rng.uniform(-START_RADIUS, START_RADIUS, self.dim)

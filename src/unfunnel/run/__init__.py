@@ -1,0 +1,1 @@
+"""Drives chains through warm-up and sampling, and builds the result."""
