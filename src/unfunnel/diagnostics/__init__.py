@@ -1,0 +1,1 @@
+"""From a result (and, for curvature, its model) to numbers and findings."""
