@@ -1,0 +1,16 @@
+"""Pickling for models made from functions, which plain `pickle` cannot carry."""
+
+import pickle
+from collections.abc import Callable
+from typing import Any
+
+
+def pickled_by_value(build: Callable[..., Any], *arguments: Any) -> tuple[Any, ...]:
+    """A result for `__reduce__` that calls `build(*arguments)`, lambdas and closures included."""
+    import cloudpickle
+
+    return _rebuild, (build, cloudpickle.dumps(arguments))
+
+
+def _rebuild(build: Callable[..., Any], arguments: bytes) -> Any:
+    return build(*pickle.loads(arguments))

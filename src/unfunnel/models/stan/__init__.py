@@ -1,0 +1,1 @@
+"""The front end for Stan programs, run by stanli or compiled with BridgeStan."""

@@ -1,0 +1,158 @@
+"""Compiled calls into BridgeStan's C interface, which stanli also offers."""
+
+import ctypes
+import functools
+from typing import Any
+
+import numpy as np
+from numba import carray, types
+from numba.core.ccallback import CFunc
+
+from unfunnel.arrays import Floats, Integers
+from unfunnel.jit import c_function, compiled, hot
+from unfunnel.models.calling import BROKEN, NO_DENSITY, OK
+from unfunnel.models.pointers import ADDRESS_SIGNATURE, call_c, function_address, pointer
+
+# The words of a context. LOCK is zero for a library that threads may share.
+_HANDLE, _GRADIENT, _CONSTRAIN, _FREE, _LOCK, _ACQUIRE, _RELEASE, _NEW_MESSAGE, _MESSAGE = range(9)
+_WORDS = 9
+
+# The interface reports every failure alike, so only the wording tells a fault in the program from a
+# point with no density. These are specific enough that a user's `reject` is unlikely to hold them.
+_FAULT_PHRASES = (
+    "index out of range",
+    "index out of bounds",
+    "element out of range",
+    "slice out of range",
+    "range out of bounds",
+    "gather out of bounds",
+    "column out of bounds",
+    "out of bounds for size",
+    "size mismatch",
+    "must match in size",
+    "bad_alloc",
+)
+_FAULTS = np.array([list(phrase.encode().ljust(32, b"\0")) for phrase in _FAULT_PHRASES], np.uint8)
+
+
+class Context:
+    """The addresses that one thread needs to call a model, and the last message that it gave."""
+
+    def __init__(self, handle: Any, thread_safe: bool) -> None:
+        library = handle.stanlib
+        self._handle = handle
+        self._free = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(("bs_free_error_msg", library))
+        self.words = np.zeros(_WORDS, np.int64)
+        self.words[_HANDLE] = handle.model
+        self.words[_LOCK] = 0 if thread_safe else _shared_lock()
+        for word, function in {
+            _GRADIENT: library.bs_log_density_gradient,
+            _CONSTRAIN: library.bs_param_constrain,
+            _FREE: self._free,
+            _ACQUIRE: ctypes.pythonapi.PyThread_acquire_lock,
+            _RELEASE: ctypes.pythonapi.PyThread_release_lock,
+        }.items():
+            self.words[word] = function_address(function)
+
+    def message(self) -> str:
+        address = int(self.words[_MESSAGE])
+        return ctypes.string_at(address).decode(errors="replace").strip() if address else ""
+
+    def constrain(self, positions: Floats, out: Floats, blocks: int, rng: int) -> Integers:
+        """Fill each row of `out` with the first `blocks` of the three output blocks.
+
+        Returns how many blocks each row got, since a later block can fail where the earlier ones do not.
+        """
+        reached = np.empty(len(positions), np.int64)
+        arrays = (self.words, positions, out, reached)
+        _constrain_shim().ctypes(
+            *(array.ctypes.data for array in arrays), *positions.shape, out.shape[1], blocks, rng
+        )
+        return reached
+
+    def __del__(self) -> None:
+        if self.words[_MESSAGE]:
+            self._free(int(self.words[_MESSAGE]))
+
+
+@functools.cache
+def _shared_lock() -> int:
+    """A lock that C code can take without the GIL."""
+    return int(ctypes.PYFUNCTYPE(ctypes.c_void_p)(("PyThread_allocate_lock", ctypes.pythonapi))())
+
+
+@hot
+def _call_model(words: Integers, function: int, arguments: tuple[int, int, int, int, int]) -> bool:
+    """Whether the call succeeded. If not, its message replaces the one kept before."""
+    if words[_LOCK]:
+        call_c(words[_ACQUIRE], (words[_LOCK], 1))
+    words[_NEW_MESSAGE] = 0
+    first, second, third, fourth, fifth = arguments
+    message_at = words[_NEW_MESSAGE:].ctypes.data
+    status = call_c(function, (words[_HANDLE], first, second, third, fourth, fifth, message_at))
+    if words[_LOCK]:
+        call_c(words[_RELEASE], (words[_LOCK],))
+    if status != 0:
+        if words[_MESSAGE]:
+            call_c(words[_FREE], (words[_MESSAGE],))
+        words[_MESSAGE] = words[_NEW_MESSAGE]
+    return status == 0
+
+
+@compiled
+def _is_fault(message_at: int) -> bool:
+    # The length is a formality: no read goes past the terminating zero.
+    message = carray(pointer(message_at), 1 << 30, np.uint8)
+    start = 0
+    while message[start]:
+        for phrase in range(len(_FAULTS)):
+            matched = 0
+            while _FAULTS[phrase, matched] and _FAULTS[phrase, matched] == message[start + matched]:
+                matched += 1
+            if not _FAULTS[phrase, matched]:
+                return True
+        start += 1
+    return False
+
+
+def _density(context: int, position_at: int, log_density_at: int, gradient_at: int) -> int:
+    words = carray(pointer(context), _WORDS, np.int64)
+    drop_constants = add_jacobian = np.int64(1)
+    arguments = (drop_constants, add_jacobian, position_at, log_density_at, gradient_at)
+    if _call_model(words, words[_GRADIENT], arguments):  # type: ignore[arg-type]
+        return OK
+    return BROKEN if words[_MESSAGE] and _is_fault(words[_MESSAGE]) else NO_DENSITY
+
+
+def _constrain_rows(
+    context: int,
+    positions_at: int,
+    out_at: int,
+    reached_at: int,
+    rows: int,
+    dim: int,
+    width: int,
+    blocks: int,
+    rng: int,
+) -> None:
+    words = carray(pointer(context), _WORDS, np.int64)
+    reached = carray(pointer(reached_at), rows, np.int64)
+    for row in range(rows):
+        position_at, row_at = positions_at + 8 * dim * row, out_at + 8 * width * row
+        reached[row] = blocks
+        while reached[row]:
+            arguments = (int(reached[row] > 1), int(reached[row] > 2), position_at, row_at, rng)
+            if _call_model(words, words[_CONSTRAIN], arguments):
+                break
+            reached[row] -= 1
+
+
+@functools.cache
+def density_shim() -> CFunc:
+    """The density of any Stan model, whose context is a `Context`'s words."""
+    return c_function(_density, ADDRESS_SIGNATURE)
+
+
+@functools.cache
+def _constrain_shim() -> CFunc:
+    return c_function(_constrain_rows, types.void(*[types.int64] * 9))

@@ -1,0 +1,126 @@
+"""The declarations of a Stan program, read from its text once the compiler has accepted it.
+
+The C interface lists only output entries. It says nothing of data, integers or empty variables.
+"""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from unfunnel.errors import InputError
+
+_NOISE = re.compile(r'"[^"]*"|//[^\n]*|/\*.*?\*/|#include\s+("[^"]*"|<[^>]*>|\S+)', re.DOTALL)
+_TOKEN = re.compile(r"[\w.]+|\S")
+_OPENING, _CLOSING = frozenset("([{"), frozenset(")]}")
+_SQUARE = frozenset({"cov_matrix", "corr_matrix", "cholesky_factor_corr", "cholesky_factor_cov"})
+_TYPES = _SQUARE | {
+    *("int", "real", "vector", "row_vector", "matrix", "ordered", "positive_ordered", "simplex"),
+    *("unit_vector", "sum_to_zero_vector", "sum_to_zero_matrix"),
+    *("row_stochastic_matrix", "column_stochastic_matrix"),
+    *("complex", "complex_vector", "complex_row_vector", "complex_matrix", "tuple"),
+}
+
+
+class Declaration(NamedTuple):
+    """A variable at the top level of a block. `sizes` holds an expression for each axis."""
+
+    name: str
+    type: str
+    sizes: tuple[str, ...]
+
+
+class Program(NamedTuple):
+    """Each block's text without comments, and its declarations, by the block's name."""
+
+    blocks: dict[str, str]
+    declarations: dict[str, list[Declaration]]
+
+
+def read_text(path: Path, what: str) -> str:
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise InputError(f"Cannot read the {what} {path}: {error.strerror}.") from error
+    except UnicodeDecodeError as error:
+        raise InputError(f"The {what} {path} is not UTF-8 text. Save it as UTF-8.") from error
+
+
+def read_program(code: str, folder: Path) -> Program:
+    """`folder` is where included files lie."""
+    blocks = dict(_blocks(_expand(code, folder)))
+    declarations = {
+        name: [found for statement in _statements(_TOKEN.findall(text)) for found in _declared(statement)]
+        for name, text in blocks.items()
+        if name not in ("functions", "model")
+    }
+    return Program(blocks, declarations)
+
+
+def _expand(code: str, folder: Path) -> str:
+    """The code with its includes written out, its comments gone and its strings emptied."""
+
+    def replace(match: re.Match[str]) -> str:
+        if match[1]:
+            return _expand(read_text(folder / match[1].strip('"<>'), "included file"), folder)
+        return '""' if match[0].startswith('"') else " "
+
+    return _NOISE.sub(replace, code)
+
+
+def _blocks(code: str) -> Iterator[tuple[str, str]]:
+    depth = heading = body = 0
+    for brace in re.finditer("[{}]", code):
+        depth += 1 if brace[0] == "{" else -1
+        if brace[0] == "{" and depth == 1:
+            body = brace.end()
+        elif depth == 0:
+            yield " ".join(code[heading : body - 1].split()), code[body : brace.start()]
+            heading = brace.end()
+
+
+def _outside_brackets(tokens: list[str]) -> Iterator[tuple[int, str]]:
+    """The tokens after which no bracket is open, with their places."""
+    depth = 0
+    for place, token in enumerate(tokens):
+        depth += (token in _OPENING) - (token in _CLOSING)
+        if depth == 0:
+            yield place, token
+
+
+def _split(tokens: list[str], separator: str) -> Iterator[list[str]]:
+    start = 0
+    for place, token in _outside_brackets(tokens):
+        if token == separator:
+            yield tokens[start:place]
+            start = place + 1
+    yield tokens[start:]
+
+
+def _statements(tokens: list[str]) -> Iterator[list[str]]:
+    """Each statement from its type onwards, skipping any loops and local blocks before it."""
+    for statement in _split(tokens, ";"):
+        for place, token in _outside_brackets(statement):
+            if token == "array" or token in _TYPES:
+                yield statement[place:]
+                break
+
+
+def _take(tokens: list[str], opening: str, closing: str) -> tuple[list[str], list[str]]:
+    """What a leading pair of brackets holds, if there is one, and what follows."""
+    if tokens[0] != opening:
+        return [], tokens
+    end = next(place for place, token in _outside_brackets(tokens) if token == closing)
+    return tokens[1:end], tokens[end + 1 :]
+
+
+def _declared(tokens: list[str]) -> Iterator[Declaration]:
+    outer, tokens = _take(tokens[1:], "[", "]") if tokens[0] == "array" else ([], tokens)
+    kind = tokens[0]
+    _, tokens = _take(tokens[1:], *(("(", ")") if kind == "tuple" else ("<", ">")))
+    inner, tokens = _take(tokens, "[", "]")
+    sizes = [["".join(size) for size in _split(part, ",") if size] for part in (outer, inner)]
+    if kind in _SQUARE and len(sizes[1]) == 1:
+        sizes[1] *= 2
+    for declarator in _split(tokens, ","):
+        yield Declaration(declarator[0], kind, (*sizes[0], *sizes[1]))
