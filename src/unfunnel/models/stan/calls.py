@@ -5,10 +5,10 @@ import functools
 from typing import Any
 
 import numpy as np
-from numba import carray, types
+from numba import carray
 from numba.core.ccallback import CFunc
 
-from unfunnel.arrays import Floats, Integers
+from unfunnel.arrays import Flags, Floats, Integers
 from unfunnel.jit import c_function, compiled, hot
 from unfunnel.models.calling import BROKEN, NO_DENSITY, OK
 from unfunnel.models.pointers import ADDRESS_SIGNATURE, call_c, function_address, pointer
@@ -58,17 +58,12 @@ class Context:
         address = int(self.words[_MESSAGE])
         return ctypes.string_at(address).decode(errors="replace").strip() if address else ""
 
-    def constrain(self, positions: Floats, out: Floats, blocks: int, rng: int) -> Integers:
-        """Fill each row of `out` with the first `blocks` of the three output blocks.
-
-        Returns how many blocks each row got, since a later block can fail where the earlier ones do not.
-        """
-        reached = np.empty(len(positions), np.int64)
-        arrays = (self.words, positions, out, reached)
-        _constrain_shim().ctypes(
-            *(array.ctypes.data for array in arrays), *positions.shape, out.shape[1], blocks, rng
-        )
-        return reached
+    def write(self, positions: Floats, rows: Floats, blocks: int, seed: int) -> Flags:
+        """Fill `rows` with the first `blocks` of the three output blocks, and say which rows failed."""
+        failed = np.empty(len(positions), np.bool_)
+        rng = self._handle.new_rng(seed)
+        _write_rows(self.words, positions, rows, failed, blocks, rng.ptr)
+        return failed
 
     def __del__(self) -> None:
         if self.words[_MESSAGE]:
@@ -82,7 +77,7 @@ def _shared_lock() -> int:
 
 
 @hot
-def _call_model(words: Integers, function: int, arguments: tuple[int, int, int, int, int]) -> bool:
+def _call_model(words: Integers, function: int, arguments: tuple[Any, ...]) -> bool:
     """Whether the call succeeded. If not, its message replaces the one kept before."""
     if words[_LOCK]:
         call_c(words[_ACQUIRE], (words[_LOCK], 1))
@@ -119,40 +114,22 @@ def _density(context: int, position_at: int, log_density_at: int, gradient_at: i
     words = carray(pointer(context), _WORDS, np.int64)
     drop_constants = add_jacobian = np.int64(1)
     arguments = (drop_constants, add_jacobian, position_at, log_density_at, gradient_at)
-    if _call_model(words, words[_GRADIENT], arguments):  # type: ignore[arg-type]
+    if _call_model(words, words[_GRADIENT], arguments):
         return OK
     return BROKEN if words[_MESSAGE] and _is_fault(words[_MESSAGE]) else NO_DENSITY
 
 
-def _constrain_rows(
-    context: int,
-    positions_at: int,
-    out_at: int,
-    reached_at: int,
-    rows: int,
-    dim: int,
-    width: int,
-    blocks: int,
-    rng: int,
+@hot
+def _write_rows(
+    words: Integers, positions: Floats, rows: Floats, failed: Flags, blocks: int, rng: int
 ) -> None:
-    words = carray(pointer(context), _WORDS, np.int64)
-    reached = carray(pointer(reached_at), rows, np.int64)
-    for row in range(rows):
-        position_at, row_at = positions_at + 8 * dim * row, out_at + 8 * width * row
-        reached[row] = blocks
-        while reached[row]:
-            arguments = (int(reached[row] > 1), int(reached[row] > 2), position_at, row_at, rng)
-            if _call_model(words, words[_CONSTRAIN], arguments):
-                break
-            reached[row] -= 1
+    for row in range(len(positions)):
+        position_at, row_at = np.int64(positions[row].ctypes.data), np.int64(rows[row].ctypes.data)
+        arguments = (int(blocks > 1), int(blocks > 2), position_at, row_at, rng)
+        failed[row] = not _call_model(words, words[_CONSTRAIN], arguments)
 
 
 @functools.cache
 def density_shim() -> CFunc:
     """The density of any Stan model, whose context is a `Context`'s words."""
     return c_function(_density, ADDRESS_SIGNATURE)
-
-
-@functools.cache
-def _constrain_shim() -> CFunc:
-    return c_function(_constrain_rows, types.void(*[types.int64] * 9))

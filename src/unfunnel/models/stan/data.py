@@ -99,14 +99,13 @@ def with_shape(array: NDArray[Any], declaration: Declaration, lengths: Sequence[
 
 
 def as_json(arrays: Arrays) -> str:
-    """The members of a JSON object, each followed by a comma."""
     members = []
     for name, array in arrays.items():
         text = json.dumps(array.tolist() if array.size else [])
         if not np.isfinite(array).all():  # stanli reads these only when they are quoted
             text = text.replace("NaN", '"NaN"').replace("Infinity", '"Inf"').replace('-"', '"-')
-        members.append(f'"{name}": {text}, ')
-    return "".join(members)
+        members.append(f'"{name}": {text}')
+    return "{" + ", ".join(members) + "}"
 
 
 def _expected(declaration: Declaration, lengths: Sequence[int | None]) -> str:

@@ -1,6 +1,5 @@
 """From a Stan program and its data to a model."""
 
-import json
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,10 +12,9 @@ from unfunnel.models.contract import Model
 from unfunnel.models.labels import Coords, Dims
 from unfunnel.models.stan.columns import Output
 from unfunnel.models.stan.data import Arrays, Data, as_json, conform, known_lengths, read_data, with_shape
-from unfunnel.models.stan.model import Recipe, StanModel, build_handle, outputs_in
-from unfunnel.models.stan.source import Declaration, Program, read_program, read_text
-
-_OUTPUT_BLOCKS = ("parameters", "transformed parameters", "generated quantities")
+from unfunnel.models.stan.handles import Recipe, build_handle, compile_program
+from unfunnel.models.stan.model import StanModel, outputs_in
+from unfunnel.models.stan.source import OUTPUT_BLOCKS, Declaration, Program, read_program, read_text
 
 
 def from_stan(
@@ -46,20 +44,19 @@ def from_stan(
     else:
         raise InputError("Give `from_stan` either the path of a Stan file or `code=`.")
 
-    compiled = _compile(code, folder, origin)
+    compiled = compile_program(code, folder, origin)
     program = read_program(code, folder)
     declared = program.declarations.get("data", [])
     arrays = conform(read_data(data), declared)
-    members = as_json(arrays)
-    recipe = _recipe(compiled, members)
+    recipe = Recipe(as_json(arrays), compiled)
     handle = build_handle(recipe)
 
     matrices = [declaration for declaration in declared if len(declaration.sizes) > 1]
-    for declaration, shape in zip(matrices, _shapes(matrices, program, arrays, members), strict=True):
+    for declaration, shape in zip(matrices, _shapes(matrices, program, arrays, recipe), strict=True):
         with_shape(arrays[declaration.name], declaration, shape)
-    outputs = _declared_outputs(outputs_in(handle), program, arrays, members)
+    outputs = _declared_outputs(outputs_in(handle), program, arrays, recipe)
     data_size = sum(array.size for array in arrays.values())
-    return StanModel(name, recipe, outputs, data_size, coords, dims, handle)
+    return StanModel(name, recipe, program, outputs, data_size, coords, dims, handle)
 
 
 def from_bridgestan(stan_model: Any, *, coords: Coords | None = None, dims: Dims | None = None) -> Model:
@@ -76,39 +73,22 @@ def from_bridgestan(stan_model: Any, *, coords: Coords | None = None, dims: Dims
             f"`from_bridgestan` needs a bridgestan.StanModel, not a {type(stan_model).__name__}. "
             "For a Stan file, use `from_stan`."
         )
-    recipe = Recipe(stan_model.lib_path, stan_model.data, stan_model.seed)
+    recipe = Recipe(stan_model.data, library=stan_model.lib_path, seed=stan_model.seed)
     data_size = stan_model.data.count(",")
-    return StanModel(stan_model.name(), recipe, outputs_in(stan_model), data_size, coords, dims, stan_model)
-
-
-def _compile(code: str, folder: Path, origin: str) -> str:
-    import stanli
-
-    if "\0" in code:  # the compiler would stop reading there
-        raise InputError(f"The Stan program in {origin} is not UTF-8 text. Save it as UTF-8.")
-    try:
-        return str(stanli.stan_to_mir(code, include_paths=[folder]))
-    except RuntimeError as error:
-        raise InputError(str(error).replace("'string'", f"'{origin}'").strip()) from None
-
-
-def _recipe(compiled: str, members: str) -> Recipe:
-    """What `stanli.bridgestan_model` would build, without its parsing and writing all the data again."""
-    import stanli
-
-    manifest = json.dumps({"build_id": stanli.build_id(), "mir": compiled, "name": "model"})
-    return Recipe(None, f'{{{members}"__stanli": {manifest}}}')
+    return StanModel(
+        stan_model.name(), recipe, None, outputs_in(stan_model), data_size, coords, dims, stan_model
+    )
 
 
 def _declared_outputs(
-    found: dict[str, Output], program: Program, arrays: Arrays, members: str
+    found: dict[str, Output], program: Program, arrays: Arrays, recipe: Recipe
 ) -> dict[str, Output]:
     """Add what only the declarations tell: which variables are integers, and the empty ones."""
     outputs = {}
-    for block, heading in enumerate(_OUTPUT_BLOCKS, start=1):
+    for block, heading in enumerate(OUTPUT_BLOCKS, start=1):
         declarations = program.declarations.get(heading, [])
         absent = [declaration for declaration in declarations if declaration.name not in found]
-        shapes = dict(zip(absent, _shapes(absent, program, arrays, members), strict=True))
+        shapes = dict(zip(absent, _shapes(absent, program, arrays, recipe), strict=True))
         for declaration in declarations:
             name = declaration.name
             if declaration.type.startswith(("tuple", "complex")) or 0 not in shapes.get(declaration, [0]):
@@ -122,7 +102,7 @@ def _declared_outputs(
 
 
 def _shapes(
-    declarations: Sequence[Declaration], program: Program, arrays: Arrays, members: str
+    declarations: Sequence[Declaration], program: Program, arrays: Arrays, recipe: Recipe
 ) -> list[tuple[int, ...]]:
     """The declared shapes. Sizes that are expressions are worked out by a small Stan program of their own."""
     lengths = {
@@ -131,15 +111,9 @@ def _shapes(
         for size, length in zip(declaration.sizes, known_lengths(declaration, arrays), strict=True)
     }
     if unknown := [size for size, length in lengths.items() if length is None]:
-        blocks = {
-            heading: program.blocks.get(heading, "") for heading in ("functions", "data", "transformed data")
-        }
-        blocks["parameters"] = "real unfunnel_unused;"
-        blocks["generated quantities"] = (
-            f"array[{len(unknown)}] int unfunnel_sizes = {{{','.join(unknown)}}};"
-        )
-        code = "".join(f"{heading} {{{text}}}" for heading, text in blocks.items())
-        handle = build_handle(_recipe(_compile(code, Path(), "sizes"), members))
+        sizes = f"array[{len(unknown)}] int unfunnel_sizes = {{{','.join(unknown)}}};"
+        code = program.cut_down({"parameters": "real unfunnel_unused;", "generated quantities": sizes})
+        handle = build_handle(recipe._replace(program=compile_program(code)))
         row = handle.param_constrain(np.zeros(1), include_gq=True, rng=handle.new_rng(0))
         lengths.update(zip(unknown, map(int, row[1:]), strict=True))
     return [tuple(lengths[size] or 0 for size in declaration.sizes) for declaration in declarations]

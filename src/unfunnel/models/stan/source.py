@@ -4,11 +4,13 @@ The C interface lists only output entries. It says nothing of data, integers or 
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
 from unfunnel.errors import InputError
+
+OUTPUT_BLOCKS = ("parameters", "transformed parameters", "generated quantities")
 
 _NOISE = re.compile(r'"[^"]*"|//[^\n]*|/\*.*?\*/|#include\s+("[^"]*"|<[^>]*>|\S+)', re.DOTALL)
 _TOKEN = re.compile(r"[\w.]+|\S")
@@ -35,6 +37,11 @@ class Program(NamedTuple):
 
     blocks: dict[str, str]
     declarations: dict[str, list[Declaration]]
+
+    def cut_down(self, outputs: Mapping[str, str]) -> str:
+        """A program with this one's functions and data, and these blocks in place of the rest."""
+        kept = {name: self.blocks.get(name, "") for name in ("functions", "data", "transformed data")}
+        return "".join(f"{name} {{{text}}}" for name, text in {**kept, **outputs}.items())
 
 
 def read_text(path: Path, what: str) -> str:

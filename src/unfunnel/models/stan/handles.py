@@ -1,0 +1,80 @@
+"""Stan model handles: building them, and sharing them out among threads."""
+
+import json
+import re
+import threading
+import weakref
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from unfunnel.errors import InputError
+from unfunnel.models.stan.calls import Context
+
+_COMPILER = threading.Lock()
+
+
+class Recipe(NamedTuple):
+    """All that it takes to build a handle: JSON data, and stanli's compiled program or a library's path."""
+
+    data: str
+    program: str | None = None
+    library: str | None = None
+    seed: int = 1
+
+
+def compile_program(code: str, folder: Path = Path(), origin: str = "code") -> str:
+    """stanli's compiled form of a program. `folder` holds its includes, and errors call it `origin`."""
+    import stanli
+
+    if "\0" in code:  # the compiler would stop reading there
+        raise InputError(f"The Stan program in {origin} is not UTF-8 text. Save it as UTF-8.")
+    try:
+        with _COMPILER:
+            return str(stanli.stan_to_mir(code, include_paths=[folder]))
+    except RuntimeError as error:
+        raise InputError(str(error).replace("'string'", f"'{origin}'").strip()) from None
+
+
+def build_handle(recipe: Recipe) -> Any:
+    """A `bridgestan.StanModel`."""
+    import bridgestan
+
+    library, data = recipe.library, recipe.data
+    if library is None:
+        import stanli
+
+        # What `stanli.bridgestan_model` does, without its parsing and writing all the data again.
+        manifest = json.dumps({"build_id": stanli.build_id(), "mir": recipe.program, "name": "model"})
+        library = str(stanli._runtime_lib_path())
+        data = f'{{"__stanli": {manifest}{"," if data != "{}" else ""}{data[1:]}'
+    try:
+        return bridgestan.StanModel(library, data, seed=recipe.seed, warn=False)
+    except RuntimeError as error:
+        message = re.sub(r"^stanli (MIR check|prepare_data): ", "", str(error).strip())
+        raise InputError(f"Stan cannot set the model up with this data: {message}") from error
+
+
+class Handles:
+    """A pool of handles. They are slow to build, and each of stanli's makes its users take turns."""
+
+    def __init__(self, recipe: Recipe, first: Any) -> None:
+        self._recipe = recipe
+        self._users: list[tuple[Any, weakref.WeakSet[Context]]] = [(first, weakref.WeakSet())]
+        self._lock = threading.Lock()
+        self.first = first
+        self.is_stanli = hasattr(first.stanlib, "stanli_thread_safe")
+        if self.is_stanli:
+            self.thread_safe = bool(first.stanlib.stanli_thread_safe())
+        else:
+            self.thread_safe = "STAN_THREADS=true" in first.model_info()
+
+    def context(self, *, alone: bool) -> Context:
+        """A context on the least busy handle, or on one that is idle if `alone`."""
+        with self._lock:
+            handle, users = min(self._users, key=lambda pair: len(pair[1]))
+            if users and alone and self.is_stanli:
+                handle, users = build_handle(self._recipe), weakref.WeakSet()
+                self._users.append((handle, users))
+            context = Context(handle, self.thread_safe)
+            users.add(context)
+            return context
