@@ -2,15 +2,16 @@
 
 import bisect
 import itertools
+import json
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
-from unfunnel.arrays import Floats
+from unfunnel.arrays import Flags, Floats
 from unfunnel.errors import InputError
 
 #: The most values read at once.
@@ -35,6 +36,24 @@ def posterior_of(fit: xr.DataTree) -> xr.Dataset:
             "This is not a sampler's result: it has no `posterior` group with dimensions `chain` and `draw`."
         )
     return posterior
+
+
+def statistic(fit: xr.DataTree, name: str) -> NDArray[Any] | None:
+    """One `(chain, draw)` array of `sample_stats`, if the sampler recorded it."""
+    stats = fit.children.get("sample_stats")
+    variable = None if stats is None else stats.variables.get(name)
+    if variable is None or set(variable.dims) != {"chain", "draw"} or variable.dtype.kind not in "biuf":
+        return None
+    return variable.values if variable.dims[0] == "chain" else variable.values.T
+
+
+def json_attribute(fit: xr.DataTree, name: str, kind: type) -> Any:
+    """An attribute that we store as JSON, or None. Other samplers may use the name for anything."""
+    try:
+        value = json.loads(fit.attrs[name])
+    except (KeyError, TypeError, ValueError):
+        return None
+    return value if isinstance(value, kind) else None
 
 
 class Columns:
@@ -69,6 +88,10 @@ class Columns:
     def names(self) -> list[str]:
         return [self.name(column) for column in range(len(self))]
 
+    def belong_to(self, var_names: Container[str]) -> Flags:
+        """Which columns are entries of these variables."""
+        return np.repeat(np.array([name in var_names for name in self._names], dtype=bool), self.sizes)
+
     def take(self, columns: Sequence[int] | NDArray[np.int64]) -> Floats:
         """The draws of a few columns, of shape `(chain, draw, column)`."""
         taken = np.empty((len(columns), self.chains, self.draws))
@@ -93,7 +116,8 @@ class Columns:
 def _blocks(variable: xr.Variable, width: int) -> Iterator[NDArray[Any]]:
     chains, draws, *shape = variable.shape
     if math.prod(shape) <= width:
-        yield variable.values.reshape(chains, draws, math.prod(shape))
+        # Without the slice, a variable on disk would stay in memory once read.
+        yield variable[:].values.reshape(chains, draws, math.prod(shape))
     elif rows := width // math.prod(shape[1:]):
         for first in range(0, shape[0], rows):
             yield from _blocks(variable[:, :, first : first + rows], width)

@@ -1,0 +1,61 @@
+"""All that the checks read from a result, gathered once."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from numpy.typing import NDArray
+
+from unfunnel.arrays import Flags
+from unfunnel.diagnostics.columns import Columns, json_attribute, statistic
+from unfunnel.diagnostics.convergence import Mixing, Screen, screen
+from unfunnel.diagnostics.sample import Sample, thinned_sample
+from unfunnel.models.contract import Model
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """`method` is None for another sampler's draws, and `is_parameter` where nothing says which are."""
+
+    fit: xr.DataTree
+    columns: Columns
+    screen: Screen
+    is_parameter: Flags | None
+    sample: Sample | None
+    method: str | None
+
+    def statistic(self, name: str) -> NDArray[Any] | None:
+        values = statistic(self.fit, name)
+        return (
+            values
+            if values is not None and values.shape == (self.columns.chains, self.columns.draws)
+            else None
+        )
+
+    @property
+    def adaptive(self) -> bool:
+        return self.method == "adaptive"
+
+
+def gather(fit: xr.DataTree, model: Model | None) -> Evidence:
+    columns = Columns(fit)
+    sample = thinned_sample(fit, model)
+    parameters = json_attribute(fit, "parameters", list)
+    if parameters is None and model is not None:
+        parameters = [variable.name for variable in model.variables if variable.role == "parameter"]
+    method = (json_attribute(fit, "settings", dict) or {}).get("method")
+    return Evidence(
+        fit,
+        columns,
+        _screened(columns),
+        None if parameters is None else columns.belong_to(parameters),
+        sample,
+        method.get("name") if isinstance(method, dict) else None,
+    )
+
+
+def _screened(columns: Columns) -> Screen:
+    screens = map(screen, columns.blocks())
+    figures = np.hstack([np.empty((4, 0)), *([*part.mixing, part.tail_weight] for part in screens)])
+    return Screen(Mixing(*figures[:3]), figures[3])

@@ -1,0 +1,67 @@
+"""The verdict on a run: whether its draws can be trusted, what is hard, and what to change."""
+
+import warnings
+from collections.abc import Iterator
+
+import numpy as np
+import xarray as xr
+
+from unfunnel.diagnostics.columns import json_attribute
+from unfunnel.diagnostics.evidence import Evidence, gather
+from unfunnel.diagnostics.findings import Finding, SamplingWarning, Verdict, counted
+from unfunnel.diagnostics.movement import modes_findings, resonance_findings, stuck_findings
+from unfunnel.diagnostics.precision import precision_findings
+from unfunnel.diagnostics.ridges import ridge_findings
+from unfunnel.diagnostics.stein import bias_findings
+from unfunnel.diagnostics.tails import heavy_tail_findings
+from unfunnel.diagnostics.transitions import depth_findings, divergence_findings, energy_findings
+from unfunnel.models.contract import Model
+
+
+def diagnose(fit: xr.DataTree, model: Model | None = None) -> Verdict:
+    """Say whether the draws of `fit` can be trusted, and why.
+
+    A result of `unfunnel.sample` needs no model. Another sampler's needs it for the checks that use
+    gradients: funnels, unidentified directions and bias. Draws that do not fit it are refused.
+    """
+    # A figure that does not exist is NaN, which passes no threshold.
+    with np.errstate(all="ignore"):
+        evidence = gather(fit, model)
+        resonance = list(resonance_findings(evidence))
+        causes = resonance or [*stuck_findings(evidence), *modes_findings(evidence)]
+        symptoms = [
+            *divergence_findings(evidence),
+            *precision_findings(evidence),
+            *energy_findings(evidence),
+            *depth_findings(evidence),
+        ]
+        geometry = _geometry_findings(evidence, troubled=not Verdict((*causes, *symptoms)).ok)
+        findings = [*_run_findings(evidence), *causes, *geometry, *symptoms, *heavy_tail_findings(evidence)]
+    return Verdict(tuple(sorted(findings, key=lambda finding: finding.ok)))
+
+
+def warn_unless_ok(fit: xr.DataTree, stacklevel: int = 1) -> None:
+    """Issue one warning that holds the whole verdict, if that is not ok."""
+    verdict = diagnose(fit)
+    if not verdict.ok:
+        warnings.warn(str(verdict), SamplingWarning, stacklevel=stacklevel + 1)
+
+
+def _run_findings(evidence: Evidence) -> Iterator[Finding]:
+    notes = [(str(kind), str(text)) for kind, text in json_attribute(evidence.fit, "notes", list) or ()]
+    if evidence.fit.attrs.get("partial") and "partial" not in dict(notes):
+        draws = counted(evidence.columns.draws, "draw")
+        notes.insert(0, ("partial", f"The run ended early, with {draws} a chain."))
+    for kind, text in notes:
+        yield Finding(kind, (), text, ok=kind == "restart")
+
+
+def _geometry_findings(evidence: Evidence, troubled: bool) -> Iterator[Finding]:
+    if evidence.sample is None:
+        message = "These draws hold no gradients. Give the model too, to look for funnels, ridges and bias."
+        yield Finding("no_model", (), message, ok=True)
+        return
+    yield from ridge_findings(evidence.sample)
+    # Any trouble breaks Stein's identity too, so it is news only when all else is well.
+    if not troubled:
+        yield from bias_findings(evidence.sample)
