@@ -1,0 +1,1 @@
+"""The models of `benchmarks.front_ends`, and the scripts that it times in fresh processes."""
