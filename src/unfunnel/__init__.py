@@ -3,12 +3,17 @@
 from unfunnel import targets
 from unfunnel.errors import UnfunnelError
 from unfunnel.models.function import from_function
+from unfunnel.models.jax.load import from_jax, from_numpyro
+from unfunnel.models.pymc.load import from_pymc
 from unfunnel.models.stan.load import from_bridgestan, from_stan
 
 __all__ = [
     "UnfunnelError",
     "from_bridgestan",
     "from_function",
+    "from_jax",
+    "from_numpyro",
+    "from_pymc",
     "from_stan",
     "targets",
 ]

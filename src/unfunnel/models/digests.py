@@ -1,14 +1,16 @@
 """Digests of models and data that are the same in every process."""
 
 import hashlib
+from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
+from unfunnel.arrays import Floats
 from unfunnel.models.contract import Model
 
-_PROBES = 6
-# The last digits depend on the processor and on how many threads the linear algebra uses.
-_DIGITS = 8
+_PROBES = 4
 
 
 def digest(*parts: object) -> str:
@@ -25,20 +27,41 @@ def digest(*parts: object) -> str:
     return total.hexdigest()
 
 
-def density_digest(model: Model) -> str:
-    """A digest of the density and gradient at a few fixed points.
+def behaviour_digest(model: Model) -> str:
+    """A digest of a model's variables and data, and of its density and values at a few fixed points.
 
     Python code can read its data from anywhere, so only its behaviour shows whether that changed.
     """
     evaluate = model.evaluator()
-    points = np.random.default_rng(0).normal(size=(_PROBES, model.dim)) * np.logspace(-1, 1, _PROBES)[:, None]
-    answers = []
-    for point in points:
+    points, answers = [], []
+    for point in _probes(model):
         try:
             with np.errstate(all="ignore"):
                 log_density, gradient = evaluate(point)
-        except Exception:  # these points are ours, and the model may never be asked about them in a run
-            log_density = -np.inf
-        answers.append(np.append(gradient, log_density) if log_density > -np.inf else np.empty(0))
-    mantissas, exponents = np.frexp(np.nan_to_num(np.concatenate(answers)))
-    return digest(mantissas.round(_DIGITS) + 0.0, exponents)
+        except Exception:  # these points are ours, and a run might never have gone there
+            continue
+        if np.isfinite(log_density):
+            points.append(point)
+            answers += [np.array([log_density]), gradient]
+        if len(points) == _PROBES:
+            break
+    names = [variable.name for variable in model.variables if variable.role in ("parameter", "derived")]
+    answers += model.constrain(np.reshape(points, (-1, model.dim)), names, 0).values()
+    layout = [(variable.name, variable.shape, variable.role) for variable in model.variables]
+    return digest(layout, *model.data.values(), *map(_rounded, answers))
+
+
+def _probes(model: Model) -> Iterator[Floats]:
+    """Likely starts, and then points ever further out, for a density whose support lies elsewhere."""
+    rng = np.random.default_rng(0)
+    for _ in range(2 * _PROBES):
+        yield model.random_start(rng)
+    for scale in np.logspace(-2, 8, 11):
+        for sign in (1, -1):
+            yield sign * scale * rng.uniform(1, 2, model.dim)
+
+
+def _rounded(values: NDArray[Any]) -> NDArray[np.float32]:
+    """The last digits depend on the processor, and on how many threads the linear algebra uses."""
+    with np.errstate(over="ignore"):
+        return np.nan_to_num(np.real(values).astype(np.float32))

@@ -12,6 +12,7 @@ from unfunnel.errors import InputError
 from unfunnel.models.bounds import Bounds, Limits, from_unconstrained, to_unconstrained
 from unfunnel.models.contract import Model, Variable
 from unfunnel.models.labels import Coords, Dims, entry_names, label
+from unfunnel.models.refusals import no_parameters
 from unfunnel.models.starts import checked_starts, outside_support
 
 Shapes = Mapping[str, tuple[int, ...]]
@@ -24,6 +25,14 @@ def slices_of(shapes: Shapes) -> dict[str, slice]:
         slices[name] = slice(start, start + math.prod(shape))
         start += math.prod(shape)
     return slices
+
+
+def total_size(shapes: Shapes) -> int:
+    """The length of the position, which must not be zero."""
+    size = sum(map(math.prod, shapes.values()))
+    if size == 0:
+        raise no_parameters()
+    return size
 
 
 class FlatModel(Model):
@@ -40,9 +49,7 @@ class FlatModel(Model):
         self.name = name
         self.shapes = dict(shapes)
         self.slices = slices_of(shapes)
-        self.dim = sum(map(math.prod, shapes.values()))
-        if self.dim == 0:
-            raise InputError("The model has no parameters, so there is nothing to sample.")
+        self.dim = total_size(shapes)
         variables = [Variable(name, shape, (), "parameter") for name, shape in shapes.items()]
         self.variables, self.coords = label(variables, coords, dims)
         self.data = {}

@@ -16,11 +16,11 @@ from unfunnel.models.bounds import BoundedEvaluator, Bounds
 from unfunnel.models.callback import CallbackEvaluator, DensityFunction, checked_result
 from unfunnel.models.calling import BROKEN, NO_DENSITY, OK, Density
 from unfunnel.models.contract import Evaluator, Model
-from unfunnel.models.digests import density_digest, digest
+from unfunnel.models.digests import behaviour_digest
 from unfunnel.models.flat import FlatModel, Shapes
 from unfunnel.models.labels import Coords, Dims
 from unfunnel.models.pointers import ADDRESS_SIGNATURE, pointer
-from unfunnel.models.recipes import pickled_by_value
+from unfunnel.models.recipes import function_name, pickled_by_value
 
 Names = Sequence[str] | Mapping[str, int | Sequence[int]]
 
@@ -86,7 +86,7 @@ class FunctionModel(FlatModel):
         coords: Coords | None,
         dims: Dims | None,
     ) -> None:
-        super().__init__(getattr(function, "__name__", "function").strip("<>"), shapes, bounds, coords, dims)
+        super().__init__(function_name(function), shapes, bounds, coords, dims)
         self._recipe = (function, shapes, bounds, coords, dims)
         self._function = function
         self.holds_gil = not is_jitted(function)
@@ -106,7 +106,7 @@ class FunctionModel(FlatModel):
         return BoundedEvaluator(inner, self.limits) if self.bounded else inner
 
     def fingerprint(self) -> str:
-        return digest(self.shapes, *self.limits, density_digest(self))
+        return behaviour_digest(self)
 
 
 class _NumbaEvaluator(Evaluator):

@@ -32,6 +32,15 @@ def entry_names(name: str, shape: Sequence[int], first_index: int = 0) -> list[s
     return [f"{name}[{','.join(index)}]" for index in itertools.product(*axes)]
 
 
+def pointwise(name: str, shape: tuple[int, ...], observed: Variable | None) -> Variable:
+    """An observed variable's log likelihood, which has its dimensions but for those of one observation."""
+    if observed and observed.shape[: len(shape)] == shape:
+        return Variable(name, shape, observed.dims[: len(shape)], "log_likelihood")
+    return Variable(
+        name, shape, tuple(f"{name}_point_{axis}" for axis in range(len(shape))), "log_likelihood"
+    )
+
+
 def label(
     variables: Sequence[Variable], coords: Coords | None, dims: Dims | None
 ) -> tuple[list[Variable], dict[str, NDArray[Any]]]:

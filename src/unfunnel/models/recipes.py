@@ -14,3 +14,8 @@ def pickled_by_value(build: Callable[..., Any], *arguments: Any) -> tuple[Any, .
 
 def _rebuild(build: Callable[..., Any], arguments: bytes) -> Any:
     return build(*pickle.loads(arguments))
+
+
+def function_name(function: Callable[..., Any]) -> str:
+    """What to call the model that a function defines."""
+    return str(getattr(function, "__name__", "model")).strip("<>")

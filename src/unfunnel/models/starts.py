@@ -37,3 +37,9 @@ def outside_support(name: str, detail: str = "") -> InputError:
         f"`init` for `{name}` is outside its support, or on the edge of it{detail}. "
         "Give a value strictly inside."
     )
+
+
+def check_reached(name: str, wanted: Floats, reached: Floats, position: Floats) -> None:
+    """Refuse a value that does not come back from its position, such as a simplex that sums to 2."""
+    if not (np.isfinite(position).all() and np.allclose(reached, wanted, rtol=1e-5, atol=1e-6)):
+        raise outside_support(name)

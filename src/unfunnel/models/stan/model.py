@@ -9,11 +9,12 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from unfunnel.arrays import Floats
-from unfunnel.errors import InputError, RunError
+from unfunnel.errors import RunError
 from unfunnel.models.calling import Density
 from unfunnel.models.contract import Evaluator, Model, Variable
 from unfunnel.models.digests import digest
 from unfunnel.models.labels import Coords, Dims, label
+from unfunnel.models.refusals import no_parameters
 from unfunnel.models.stan.calls import Context, density_shim
 from unfunnel.models.stan.columns import Output, name_coordinates, outputs_of
 from unfunnel.models.stan.handles import Handles, Recipe, build_handle
@@ -62,10 +63,7 @@ class StanModel(Model):
         self._rows = Rows(self._handles, recipe, program, data_size)
         self.name, self.dim, self.data, self.data_size = name, first.param_unc_num(), {}, data_size
         if self.dim == 0:
-            raise InputError(
-                "The Stan program has no parameters, so there is nothing to sample. "
-                "Declare some in its `parameters` block."
-            )
+            raise no_parameters()
         # Such a library runs under a lock, so more threads would only contend.
         self.holds_gil = not self._handles.thread_safe
         variables = [

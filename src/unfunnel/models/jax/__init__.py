@@ -1,0 +1,1 @@
+"""The front ends for JAX and NumPyro. Only `load` can be imported without them."""

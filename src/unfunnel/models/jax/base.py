@@ -1,0 +1,71 @@
+"""What models written in JAX have in common."""
+
+import functools
+from abc import abstractmethod
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from unfunnel.arrays import Floats
+from unfunnel.models.callback import CallbackEvaluator
+from unfunnel.models.contract import Evaluator, Model
+from unfunnel.models.digests import behaviour_digest
+from unfunnel.models.flat import Shapes, slices_of
+
+
+def float64() -> Any:
+    """A context in which JAX uses float64 on this thread, leaving the global setting alone."""
+    return jax.enable_x64(True)
+
+
+def split(position: Any, shapes: Shapes) -> dict[str, Any]:
+    """A flat position as named arrays."""
+    return {name: position[where].reshape(shapes[name]) for name, where in slices_of(shapes).items()}
+
+
+def compile_on_cpu(function: Callable[[Any], Any], shape: tuple[int, ...]) -> Callable[[Floats], Any]:
+    """Compile a function of one float64 array. The result can be called from any thread."""
+    device = jax.sharding.SingleDeviceSharding(jax.devices("cpu")[0])
+    with float64():
+        executable = (
+            jax.jit(function).lower(jax.ShapeDtypeStruct(shape, np.float64, sharding=device)).compile()
+        )
+
+    def call(argument: Floats) -> Any:
+        with float64():  # or the argument would be rounded to float32
+            return executable(argument)
+
+    return call
+
+
+class JaxModel(Model):
+    holds_gil = True
+
+    @abstractmethod
+    def log_density(self, position: jax.Array) -> jax.Array:
+        """A pure function of one flat, unconstrained position. Trace it under `float64()`."""
+
+    @functools.cached_property
+    def _packed(self) -> Callable[[Floats], Any]:
+        """The gradient and the log density in one array, since each output adds to a call's cost."""
+
+        def packed(position: jax.Array) -> jax.Array:
+            log_density, gradient = jax.value_and_grad(self.log_density)(position)
+            return jnp.append(gradient, log_density)
+
+        return compile_on_cpu(packed, (self.dim,))
+
+    def evaluator(self) -> Evaluator:
+        packed = self._packed
+
+        def density(position: Floats) -> tuple[float, Floats]:
+            result = np.asarray(packed(position))
+            return result[-1], result[:-1]
+
+        return CallbackEvaluator(density, self.dim)
+
+    def fingerprint(self) -> str:
+        return behaviour_digest(self)

@@ -1,0 +1,1 @@
+"""The front end for PyMC. Only `load` can be imported without it."""

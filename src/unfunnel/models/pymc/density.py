@@ -1,0 +1,68 @@
+"""A PyTensor function in Numba mode, behind the C calling convention."""
+
+import types
+from collections.abc import Callable
+from typing import Any
+
+import numba
+import numpy as np
+import pytensor
+from numba import carray
+from numba.core.ccallback import CFunc
+from pytensor.link.numba.cache import CACHED_SRC_FUNCTIONS
+
+from unfunnel.arrays import Floats
+from unfunnel.errors import RunError
+from unfunnel.jit import c_function
+from unfunnel.models.calling import BROKEN, OK, Density
+from unfunnel.models.contract import Evaluator
+from unfunnel.models.digests import digest
+from unfunnel.models.pointers import ADDRESS_SIGNATURE, pointer
+
+# Each model gets its own copy of `_density`, with these two filled in. Numba could not cache a closure.
+_graph: Any = None
+_dim = 0
+
+
+def _density(context: int, position_at: int, log_density_at: int, gradient_at: int) -> int:
+    """The context is a buffer for the position, which is then at hand if the graph fails."""
+    position, kept = (
+        carray(pointer(position_at), _dim, np.float64),
+        carray(pointer(context), _dim, np.float64),
+    )
+    for i in range(_dim):
+        kept[i] = position[i]
+    try:
+        log_density, gradient = _graph(kept)
+    except Exception:
+        return BROKEN
+    carray(pointer(log_density_at), 1, np.float64)[0] = log_density.item()
+    out = carray(pointer(gradient_at), _dim, np.float64)
+    for i in range(_dim):
+        out[i] = gradient[i]
+    return OK
+
+
+def compile_density(function: Any, dim: int) -> CFunc:
+    """Compile it, or load it from the cache where PyTensor has a key for the whole graph."""
+    source = function.vm.jit_fn.py_func
+    options = {**function.vm.jit_fn.targetoptions, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    graph = numba.jit(**options)(source)
+    density = types.FunctionType(_density.__code__, {**globals(), "_graph": graph, "_dim": dim})
+    key = CACHED_SRC_FUNCTIONS.get(source)
+    if key is None:
+        return numba.cfunc(ADDRESS_SIGNATURE)(density)
+    density.__qualname__ = f"density_{digest(key, dim, pytensor.__version__)[:32]}"
+    return c_function(density, ADDRESS_SIGNATURE)
+
+
+class PymcEvaluator(Evaluator):
+    def __init__(self, compiled: CFunc, dim: int, replay: Callable[[Floats], object]) -> None:
+        self._compiled, self._replay = compiled, replay
+        self._position = np.zeros(dim)
+        self.density = Density(compiled.address, self._position.ctypes.data)
+
+    def raise_failure(self) -> None:
+        # Compiled code cannot keep an exception, so meet it again where Python can.
+        self._replay(self._position.copy())
+        raise RunError(f"The model failed at {self._position}, but not when it was called there again.")
