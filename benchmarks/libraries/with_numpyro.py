@@ -59,7 +59,7 @@ def robust_regression() -> None:
 
 
 def time_peer(model: Callable[[], None], seed: int) -> Timing:
-    """Chains run in parallel, as NumPyro's documentation advises for a CPU."""
+    """Chains run in parallel with no progress bar, which is faster than one after another, the default."""
     numpyro.set_host_device_count(CHAINS)
     mcmc = MCMC(NUTS(model), num_warmup=1000, num_samples=DRAWS, num_chains=CHAINS, progress_bar=False)
     mcmc.run(jax.random.key(seed))
