@@ -6,8 +6,12 @@ from unfunnel.models.function import from_function
 from unfunnel.models.jax.load import from_jax, from_numpyro
 from unfunnel.models.pymc.load import from_pymc
 from unfunnel.models.stan.load import from_bridgestan, from_stan
+from unfunnel.run.sampling import sample
+from unfunnel.warmup.methods import HMC, NUTS
 
 __all__ = [
+    "HMC",
+    "NUTS",
     "UnfunnelError",
     "from_bridgestan",
     "from_function",
@@ -15,5 +19,6 @@ __all__ = [
     "from_numpyro",
     "from_pymc",
     "from_stan",
+    "sample",
     "targets",
 ]

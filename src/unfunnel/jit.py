@@ -11,6 +11,7 @@ from typing import Any, TypeVar, cast
 import numba
 import platformdirs
 from numba.core import caching, ccallback
+from numba.extending import register_jitable
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -25,9 +26,12 @@ def compiled(function: Function) -> Function:
 
 
 def hot(function: Function) -> Function:
-    """Compile a hot loop. With Numba's runtime off it cannot allocate, and counts no references."""
-    dispatcher = numba.njit(nogil=True, no_cfunc_wrapper=True, _nrt=False, **_OPTIONS)(function)
-    return _cached(dispatcher, function)
+    """Mark part of a hot loop, to be inlined into `compiled` callers. From Python it runs uncompiled.
+
+    Numba's runtime is off inside, so it cannot allocate and counts no references. For the same
+    reason it may return an array only to another `hot` function.
+    """
+    return cast(Function, register_jitable(_nrt=False, forceinline=True, **_OPTIONS)(function))
 
 
 def c_function(function: Callable[..., Any], signature: Any) -> ccallback.CFunc:
