@@ -2,18 +2,14 @@ import numpy as np
 import pytest
 import xarray as xr
 from arviz_stats.base import array_stats
+from diagnostics.results import autoregressive, result
 from numpy.testing import assert_allclose
-from scipy.signal import lfilter
 
 from unfunnel.diagnostics import columns, convergence
 from unfunnel.diagnostics.summary import summary
 from unfunnel.errors import InputError
 
 AXES = {"chain_axis": 0, "draw_axis": 1}
-
-
-def autoregressive(rng, correlation, shape):
-    return lfilter([np.sqrt(1 - correlation**2)], [1, -correlation], rng.normal(size=shape), axis=1)
 
 
 def assorted(chains, draws):
@@ -78,20 +74,12 @@ def test_figures_that_do_not_exist_are_nan():
     assert np.isnan(convergence.least_ess(draws[:, :3]))
 
 
-def tree(attrs=None, **variables):
-    named = {
-        name: (("chain", "draw", *(f"{name}_{i}" for i in range(values.ndim - 2))), values)
-        for name, values in variables.items()
-    }
-    return xr.DataTree.from_dict({"/": xr.Dataset(attrs=attrs), "posterior": xr.Dataset(named)})
-
-
 @pytest.mark.parametrize("block_values", [1, 200, 400, 10**6])
 def test_summary_spells_names_as_the_front_end_does(block_values, monkeypatch):
     monkeypatch.setattr(columns, "BLOCK_VALUES", block_values)
     rng = np.random.default_rng(3)
     matrix = rng.normal(size=(2, 50, 2, 3))
-    fit = tree({"first_index": 1}, none=np.zeros((2, 50, 0)), m=matrix, flag=matrix[..., 0, 0] > 0)
+    fit = result({"none": np.zeros((2, 50, 0)), "m": matrix, "flag": matrix[..., 0, 0] > 0}, first_index=1)
     table = summary(fit)
     assert list(table.parameter.values) == [*(f"m[{i},{j}]" for i in (1, 2) for j in (1, 2, 3)), "flag"]
     row, values = table.sel(parameter="m[2,1]"), matrix[:, :, 1, 0]
@@ -102,7 +90,7 @@ def test_summary_spells_names_as_the_front_end_does(block_values, monkeypatch):
 
 
 def test_summary_of_one_draw_and_of_bad_input():
-    fit = tree(x=np.full((1, 1), 2.0))
+    fit = result({"x": np.full((1, 1), 2.0)})
     assert summary(fit)["mean"] == 2 and np.isnan(summary(fit).r_hat)
     with pytest.raises(InputError, match="no variable 'y'"):
         summary(fit, ["y"])

@@ -56,6 +56,12 @@ def json_attribute(fit: xr.DataTree, name: str, kind: type) -> Any:
     return value if isinstance(value, kind) else None
 
 
+def method_of(fit: xr.DataTree) -> str | None:
+    """`adaptive`, `nuts` or `hmc`; None for another sampler's result."""
+    method = (json_attribute(fit, "settings", dict) or {}).get("method")
+    return method.get("name") if isinstance(method, dict) else None
+
+
 class Columns:
     """The real scalars of some variables of `posterior`, numbered in order."""
 

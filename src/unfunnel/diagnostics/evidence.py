@@ -8,7 +8,7 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from unfunnel.arrays import Flags
-from unfunnel.diagnostics.columns import Columns, json_attribute, statistic
+from unfunnel.diagnostics.columns import Columns, json_attribute, method_of, statistic
 from unfunnel.diagnostics.convergence import Mixing, Screen, screen
 from unfunnel.diagnostics.sample import Sample, thinned_sample
 from unfunnel.models.contract import Model
@@ -44,14 +44,13 @@ def gather(fit: xr.DataTree, model: Model | None) -> Evidence:
     parameters = json_attribute(fit, "parameters", list)
     if parameters is None and model is not None:
         parameters = [variable.name for variable in model.variables if variable.role == "parameter"]
-    method = (json_attribute(fit, "settings", dict) or {}).get("method")
     return Evidence(
         fit,
         columns,
         _screened(columns),
         None if parameters is None else columns.belong_to(parameters),
         sample,
-        method.get("name") if isinstance(method, dict) else None,
+        method_of(fit),
     )
 
 

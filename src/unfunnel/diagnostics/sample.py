@@ -43,12 +43,22 @@ def rows_of(draws: Floats) -> Floats:
     return draws.reshape(draws.shape[0] * draws.shape[1], draws.shape[2])
 
 
+def spreads(rows: Floats) -> Floats:
+    """Each coordinate's standard deviation, or 1 where the rows do not show it."""
+    sds = rows.std(axis=0) if len(rows) else np.ones(rows.shape[1])
+    return np.where(sds > 1e-13 * np.abs(rows).max(axis=0, initial=0), sds, 1.0)
+
+
+def check_model(model: object) -> None:
+    if not isinstance(model, Model):
+        raise InputError(f"Expected a model, as `from_stan` returns, but got {type(model).__name__}.")
+
+
 def thinned_sample(fit: xr.DataTree, model: Model | None = None) -> Sample | None:
     """The sample that a result keeps. Failing that, one made with the model; failing that, None."""
-    if model is not None and not isinstance(model, Model):
-        raise InputError(
-            f"Expected a model, as `from_stan` and the like return, but got {type(model).__name__}."
-        )
+    posterior_of(fit)
+    if model is not None:
+        check_model(model)
     stored = group(fit, "unconstrained")
     if stored is None or not {"position", "gradient"} <= set(stored.variables):
         return None if model is None else _recomputed(fit, model)
