@@ -30,7 +30,9 @@ def spectra() -> dict[str, Floats]:
         ]
     )
     named |= {f"{dim} of 1": np.ones(dim) for dim in (1000, 10_000)}
-    named |= {f"{dim} evenly from {low} to 1": np.linspace(low, 1, dim) for dim, low in ((20, 0.05), (500, 0.1))}
+    named |= {
+        f"{dim} evenly from {low} to 1": np.linspace(low, 1, dim) for dim, low in ((20, 0.05), (500, 0.1))
+    }
     for dim, low in ((10, 0.1), (100, 0.01), (1000, 0.03)):
         named[f"{dim} geometrically from {low} to 1"] = np.geomspace(low, 1, dim)
     for dim, power in ((30, 1.5), (100, 1.0), (400, 0.5)):
@@ -51,7 +53,9 @@ def steps_needed(scales: Floats, draws: int = 1000) -> int:
     def enough(n_steps: int) -> bool:
         method = uf.HMC(np.pi / 2 * scales.max() / n_steps, n_steps, jitter=0.2)
         with warnings.catch_warnings(action="ignore", category=uf.SamplingWarning):
-            fit = uf.sample(model, draws, chains=1, seed=1, warmup=0, init=start, method=method, progress=False)
+            fit = uf.sample(
+                model, draws, chains=1, seed=1, warmup=0, init=start, method=method, progress=False
+            )
         return float(fit["sample_stats"]["acceptance_rate"].mean()) >= ACCEPTANCE
 
     too_few, sufficient = 0, 1
@@ -79,7 +83,9 @@ def main() -> None:
     for number in NUMBERS:
         ratios = np.array([row["steps"] / row[number] for row in rows])
         constant = np.exp(np.log(ratios).mean())
-        lines.append([number, figure(constant), figure((constant / ratios).min()), figure((constant / ratios).max())])
+        lines.append(
+            [number, figure(constant), figure((constant / ratios).min()), figure((constant / ratios).max())]
+        )
     print_table(
         "Steps predicted as a constant times the condition number",
         ["Number", "Constant", "Least predicted / measured", "Greatest"],

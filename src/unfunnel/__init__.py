@@ -1,6 +1,10 @@
 """Hamiltonian Monte Carlo that learns the geometry of a posterior and straightens it."""
 
-from unfunnel import targets
+from unfunnel import dynamics, targets
+from unfunnel.diagnostics.conditioning import condition_numbers
+from unfunnel.diagnostics.findings import SamplingWarning
+from unfunnel.diagnostics.geometry import geometry
+from unfunnel.diagnostics.verdict import diagnose
 from unfunnel.errors import UnfunnelError
 from unfunnel.models.function import from_function
 from unfunnel.models.jax.load import from_jax, from_numpyro
@@ -12,13 +16,18 @@ from unfunnel.warmup.methods import HMC, NUTS
 __all__ = [
     "HMC",
     "NUTS",
+    "SamplingWarning",
     "UnfunnelError",
+    "condition_numbers",
+    "diagnose",
+    "dynamics",
     "from_bridgestan",
     "from_function",
     "from_jax",
     "from_numpyro",
     "from_pymc",
     "from_stan",
+    "geometry",
     "sample",
     "targets",
 ]

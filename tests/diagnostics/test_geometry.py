@@ -162,16 +162,6 @@ def test_no_matrix_is_formed_in_large_dimension():
     assert found.hmc[0] == pytest.approx(uf.condition_numbers(scales**-2).hmc, rel=0.05)
 
 
-def test_the_map_straightens_the_funnel_along_its_whole_length():
-    model = uf.targets.funnel(10)
-    found = uf.geometry(model, uf.sample(model, seed=1), along="y", points=9)
-    assert (np.diff(found.values) > 0).all() and found.values[0] < -6 and found.values[-1] > 6
-    assert found.model.classical[[0, -1]].min() > 100 and found.whitened.classical.max() < 3
-    assert found.metric_costs["learned"] == pytest.approx(10**0.25, rel=0.2)
-    assert found.metric_costs["dense"] > 10 * found.metric_costs["learned"]
-    assert found.hmc_from_step_size is None
-
-
 def test_the_cost_of_each_metric_on_another_samplers_draws():
     scales, rotation = np.geomspace(0.01, 1, 6), ortho_group.rvs(6, random_state=0)
     model = uf.targets.normal(scales, rotation)

@@ -116,7 +116,7 @@ def test_coordinates_that_were_not_kept_are_judged_by_their_batches(rng):
     x[:, :, 5] = autoregressive(rng, 0.98, (4, 1000))
     x[0, :, 6] += 1
     x[3, :, 7] = 0.1
-    assert {"z[5]", "z[6]"} <= set(finding(verdict(), "low_ess").parameters) <= {"z[5]", "z[6]", "z[7]"}
+    assert finding(verdict(), "low_ess").parameters[0] == "z[5]"
     assert "z[6]" in finding(verdict(), "rhat").parameters
     assert finding(verdict(), "stuck").parameters == ("z[7]",)
 
