@@ -9,7 +9,7 @@ from unfunnel.diagnostics.conditioning import hmc_from_step_size
 from unfunnel.diagnostics.curvature import LARGEST_DENSE, Gradient, Hessian
 from unfunnel.diagnostics.sample import Sample, rows_of, spreads
 from unfunnel.kernel.layers import Map, affine_map, identity_map
-from unfunnel.kernel.transform import forward, new_trace, pull_back, whiten
+from unfunnel.kernel.transform import unwhiten, whiten
 from unfunnel.warmup import affine
 
 _POINTS = 15
@@ -18,13 +18,10 @@ _LEAST_ROWS = 8
 
 def whitened_gradient(gradient: Gradient, map: Map) -> Gradient:
     """The same density's gradient in the map's whitened coordinates."""
-    trace = new_trace(map)
 
     def through_map(whitened: Floats) -> Floats:
-        position, force = np.empty(len(whitened)), np.full(len(whitened), np.nan)
-        if math.isfinite(forward(map, trace, whitened, position)):
-            pull_back(map, trace, gradient(position), force)
-        return force
+        position = unwhiten(map, whitened[None])
+        return whiten(map, position, gradient(position[0])[None])[1][0]
 
     return through_map
 

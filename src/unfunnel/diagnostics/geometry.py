@@ -134,8 +134,11 @@ def geometry(
 
 
 def _gradient(evaluator: Evaluator, position: Floats) -> Floats:
-    log_density, gradient = evaluator(position)
-    return gradient if np.isfinite(log_density) else np.full(len(position), np.nan)
+    if np.isfinite(position).all():
+        log_density, gradient = evaluator(position)
+        if np.isfinite(log_density):
+            return gradient
+    return np.full(len(position), np.nan)
 
 
 def _given_points(model: Model, at: ArrayLike | Mapping[str, ArrayLike], fallback: Floats) -> Floats:

@@ -52,14 +52,14 @@ def _rhat(within: float, between: float, length: int) -> float:
     return math.sqrt(between / within + (length - 1) / length) if within + between > 0 else 1.0
 
 
-@hot
+@compiled
 def rhat(series: Floats) -> float:
     """The potential scale reduction. Overwrites `series`."""
     within, between = _centre_rows(series)
     return _rhat(within, between, series.shape[1])
 
 
-@hot
+@compiled
 def ess_and_rhat(series: Floats, known: Floats, most_lags: int) -> tuple[float, float]:
     """The effective size by Geyer's initial monotone sequence, and R-hat. Overwrites `series`.
 
@@ -87,7 +87,7 @@ def ess_and_rhat(series: Floats, known: Floats, most_lags: int) -> tuple[float, 
     return series.size / max(time, 1 / math.log10(series.size)), _rhat(within, between, length)
 
 
-@hot
+@compiled
 def fill_normal_scores(values: Floats, order: Integers, scores: Floats, out: Floats) -> None:
     """Give each value the score of its rank, where `scores` has an entry for every half rank."""
     first = 0
