@@ -8,6 +8,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxlib import xla_client
 
 from unfunnel.arrays import Floats
 from unfunnel.models.callback import CallbackEvaluator
@@ -26,13 +27,20 @@ def split(position: Any, shapes: Shapes) -> dict[str, Any]:
     return {name: position[where].reshape(shapes[name]) for name, where in slices_of(shapes).items()}
 
 
+@functools.cache
+def _inline_cpu() -> Any:
+    """A CPU device of our own that computes on the calling thread.
+
+    JAX's hands each call to another thread, which takes several times as long as a small gradient,
+    and its switch for that is global.
+    """
+    return xla_client.make_cpu_client(asynchronous=False).devices()[0]
+
+
 def compile_on_cpu(function: Callable[[Any], Any], shape: tuple[int, ...]) -> Callable[[Floats], Any]:
     """Compile a function of one float64 array. The result can be called from any thread."""
-    device = jax.sharding.SingleDeviceSharding(jax.devices("cpu")[0])
     with float64():
-        executable = (
-            jax.jit(function).lower(jax.ShapeDtypeStruct(shape, np.float64, sharding=device)).compile()
-        )
+        executable = jax.jit(function).lower(jax.device_put(np.zeros(shape), _inline_cpu())).compile()
 
     def call(argument: Floats) -> Any:
         with float64():  # or the argument would be rounded to float32
