@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from unfunnel.arrays import Floats
-from unfunnel.kernel.layers import Affine, Funnels, Map, Shapes, affine_map, no_funnels, no_shapes
+from unfunnel.kernel.layers import Affine, Funnels, Map, Shapes, affine_map, identity_map, no_funnels, no_shapes
 from unfunnel.kernel.transform import whiten
 from unfunnel.warmup.affine import (
     Sample,
@@ -18,6 +18,11 @@ from unfunnel.warmup.affine import (
     whiten_affine,
 )
 from unfunnel.warmup.methods import Metric
+from unfunnel.warmup.funnels.search import fit_funnels
+from unfunnel.warmup.shapes import fit_shapes
+import os
+P = lambda name, default: float(os.environ.get(name, default))
+SHAPES = P("SHAPES", 1)
 
 # Below this divergence one step a draw is accepted nearly always, so there is nothing left to gain.
 NEGLIGIBLE = 0.05
@@ -88,11 +93,39 @@ def best_affine(split: Split, fallback: Floats, data_size: int, shapes: Shapes, 
     return low_rank if 1.02 * expense(low_rank, data_size) < expense(diagonal, data_size) else diagonal
 
 
+def _through(split: Split, shapes: Shapes, funnels: Funnels) -> Split:
+    """The draws taken back through the two curved layers."""
+    map = Map(identity_map(len(funnels.origin)).affine, shapes, funnels)
+    return Split(Sample(*whiten(map, *split.sample)), split.n_training)
+
+
+def _curved(split: Split, funnels: Funnels, data_size: int) -> Candidate | None:
+    """The best map with this funnel layer, and with the shapes that then pay."""
+    inner = _through(split, no_shapes(), funnels) if len(funnels.children) else split
+    if not np.isfinite(inner.sample.gradients).all():
+        return None
+    shapes = fit_shapes(inner.training) if SHAPES else no_shapes()
+    if len(shapes.coordinate):
+        inner = _through(inner, shapes, no_funnels(len(funnels.origin)))
+    elif not len(funnels.children):
+        return None
+    if not np.isfinite(inner.sample.gradients).all():
+        return None
+    return best_affine(inner, np.ones(len(funnels.origin)), data_size, shapes, funnels)
+
+
 def choose_map(split: Split, previous: Candidate, data_size: int, search: bool) -> list[Candidate]:
     """The candidates, best first."""
     dim = split.sample.positions.shape[1]
     plain = best_affine(split, previous.map.affine.scale, data_size, no_shapes(), no_funnels(dim))
     ranked = [(expense(plain, data_size), plain), (1.05 * expense(previous, data_size), previous)]
+    if search and plain.divergence > max(P("SKIP", 0.3), P("SKIPD", 0.02) * dim):
+        funnels = fit_funnels(split.training)
+        for layer in [funnels, no_funnels(dim)] if len(funnels.children) else [no_funnels(dim)]:
+            if curved := _curved(split, layer, data_size):
+                ranked.append((1.05 * expense(curved, data_size), curved))
+                if 3 * curved.divergence < plain.divergence: break
+    if P("DEBUG", 0): print("     ", [(round(c.divergence, 2), len(c.map.funnels.children), len(c.map.shapes.tail), len(c.map.affine.stretch)) for _, c in ranked])
     return [candidate for _, candidate in sorted(ranked, key=lambda pair: pair[0])]
 
 

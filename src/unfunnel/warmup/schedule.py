@@ -99,13 +99,16 @@ def warm_up(
     random_states: Sequence[NDArray[np.uint64]],
     method: NUTS | HMC | None,
     length: int | None,
+    earlier_map: Map | None = None,
 ) -> Tuning:
     """Tune for exactly `length` transitions a chain, or, where that is None, until tuned."""
     warmup = _Warmup(model, run, method, length)
     with np.errstate(all="ignore"):
-        maps = _begin(warmup, sites, random_states)
-        maps, recent = _settle(warmup, maps)
-        map, orbit = _pool(warmup, maps, recent)
+        recent = []
+        if earlier_map is None or not _begin_from(warmup, earlier_map, sites, random_states):
+            maps, recent = _settle(warmup, _begin(warmup, sites, random_states))
+            earlier_map = _share_map(warmup, maps)
+        map, orbit = _pool(warmup, earlier_map, recent)
     chains = [chain._replace(transitions=0) for chain in warmup.chains]
     return Tuning(map, orbit, chains, warmup.spent, warmup.notes)
 
@@ -122,6 +125,16 @@ def _begin(warmup: _Warmup, sites: Sequence[Site], states: Sequence[NDArray[np.u
         step = warmup.given_step or dim**-0.25 * (scale.min() if unit else 1.0)
         warmup.chains.append(Chain(point, state, float(step), 0))
     return maps
+
+
+def _begin_from(warmup: _Warmup, map: Map, sites: Sequence[Site], states: Sequence[NDArray[np.uint64]]) -> bool:
+    """Put the chains at their sites under an earlier fit's map, if it can reach them."""
+    positions, gradients, levels = (np.array(part) for part in zip(*sites, strict=True))
+    points = place(map, positions, gradients, levels[:, 0])
+    if np.isfinite(points).all():
+        step = float(warmup.given_step or 0.7)
+        warmup.chains = [Chain(point, state, step, 0) for point, state in zip(points, states, strict=True)]
+    return bool(warmup.chains)
 
 
 def _settle(warmup: _Warmup, maps: list[Map]) -> tuple[list[Map], list[Draws]]:
@@ -144,7 +157,7 @@ def _settle(warmup: _Warmup, maps: list[Map]) -> tuple[list[Map], list[Draws]]:
                 map = affine_map(diagonal_affine(scaled.mean, scaled.scale))
                 if moved := move_to_map([warmup.chains[index]], map):
                     maps[index], warmup.chains[index] = map, moved[0]
-        if DEBUG: print("settle", count, [(round(d.records["lp"].mean(), 1), round(c.step_size, 3), int(d.records["n_steps"].sum())) for d, c in zip(recent, warmup.chains)])
+        if DEBUG: print("settle", count, [(round(float(d.records["lp"].mean()), 1), round(c.step_size, 3), int(d.records["n_steps"].sum())) for d, c in zip(recent, warmup.chains)])
         if not unsettled:
             break
     return maps, recent
@@ -179,14 +192,19 @@ def _adopt(warmup: _Warmup, candidates: Sequence[Candidate]) -> Candidate | None
     return None
 
 
-def _pool(warmup: _Warmup, maps: list[Map], recent: list[Draws]) -> tuple[Map, Orbit]:
-    dim, method = warmup.model.dim, warmup.method
-    orbit = classical_orbit(method) if method else _NUTS
+def _share_map(warmup: _Warmup, maps: list[Map]) -> Map:
+    dim = warmup.model.dim
     scale = np.exp(np.mean([np.log(map.affine.scale) for map in maps], axis=0))
     map = affine_map(diagonal_affine(np.mean([map.affine.centre for map in maps], axis=0), scale))
     if _adopt(warmup, [Candidate(map, math.inf)]) is None:
         map = identity_map(dim)
         _adopt(warmup, [Candidate(map, math.inf)])
+    return map
+
+
+def _pool(warmup: _Warmup, map: Map, recent: list[Draws]) -> tuple[Map, Orbit]:
+    dim, method, maps = warmup.model.dim, warmup.method, warmup.chains
+    orbit = classical_orbit(method) if method else _NUTS
     positions = gradients = np.empty((len(maps), 0, dim))
     stalls, fit = 0, math.inf
     for turn in range(10**9):
@@ -213,7 +231,7 @@ def _pool(warmup: _Warmup, maps: list[Map], recent: list[Draws]) -> tuple[Map, O
             if not method:
                 timed = fit < P("TD", 0.3) * dim
                 orbit = _NUTS._replace(nuts_share=P("SHARE", 0.05), duration=P("DUR", 1.6), jitter=P("JIT", 0.15)) if timed else _NUTS
-            if DEBUG: print(f"turn {turn} n {positions.shape[1]} prev {previous.divergence:.3g} fit {fit:.3g} rank {len(map.affine.stretch)} shapes {len(map.shapes.tail)} children {len(map.funnels.children)} terms {len(map.funnels.terms)} step {step:.3g} grads/draw {np.mean([d.records['n_steps'].mean() for d in recent]):.1f}", [round(d.records["lp"].mean(), 1) for d in recent])
+            if DEBUG: print(f"turn {turn} n {positions.shape[1]} prev {previous.divergence:.3g} fit {fit:.3g} rank {len(map.affine.stretch)} shapes {len(map.shapes.tail)} children {len(map.funnels.children)} terms {len(map.funnels.terms)} step {step:.3g} grads/draw {np.mean([d.records['n_steps'].mean() for d in recent]):.1f}", [round(float(d.records["lp"].mean()), 1) for d in recent])
         count = _WINDOWS[min(turn, len(_WINDOWS) - 1)]
         if warmup.length is None:
             least = 3 if fit < 0.5 and not method else 5

@@ -1,0 +1,1 @@
+"""Finds the funnel layer from draws and gradients alone."""
