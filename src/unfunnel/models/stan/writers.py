@@ -10,7 +10,7 @@ import numpy as np
 
 from unfunnel.arrays import Flags, Floats
 from unfunnel.errors import RunError
-from unfunnel.jit import hot
+from unfunnel.jit import compiled
 from unfunnel.models.pointers import call_c, function_address
 from unfunnel.models.stan.handles import Recipe
 
@@ -54,7 +54,7 @@ class Writers:
         return int(handle)
 
 
-@hot
+@compiled
 def _write_rows(function: int, handle: int, positions: Floats, rows: Floats, failed: Flags) -> None:
     for row in range(len(positions)):
         failed[row] = call_c(function, (handle, positions[row].ctypes.data, rows[row].ctypes.data)) != 0
