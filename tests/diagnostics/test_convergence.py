@@ -39,12 +39,13 @@ def test_nested_rhat_agrees_with_arviz():
     assert_allclose(convergence.nested_rhat(draws, 4), known)
 
 
-def test_the_screen_is_close_to_the_exact_figures():
-    draws = np.delete(assorted(4, 1000), [3, 5], axis=2)
+@pytest.mark.parametrize("shape", [(4, 1000), (4, 51), (500, 8), (1, 20_000)])
+@pytest.mark.parametrize("correlation", [0, 0.8, -0.5])
+def test_the_screen_is_close_to_the_exact_figures(shape, correlation):
+    draws = 1e6 + autoregressive(np.random.default_rng(0), correlation, (*shape, 40))
     rough, exact = convergence.screen(draws).mixing, convergence.mixing(draws)
-    lognormal = np.arange(7) == 5  # clipping is a poor stand-in for ranking under such a skew
-    assert (np.abs(rough.ess_bulk / exact.ess_bulk - 1) < np.where(lognormal, 0.5, 0.1)).all()
-    assert_allclose(rough.rhat, exact.rhat, atol=0.03)
+    errors = np.abs(np.log(np.divide(rough, exact)))
+    assert np.median(errors[:2], axis=1).max() < 0.2 and errors[2].max() < 0.03
 
 
 @pytest.mark.parametrize("fault", ["slow", "sticky tail", "shifted", "narrow"])

@@ -14,14 +14,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from unfunnel.arrays import Floats, Integers
-from unfunnel.diagnostics.series import ess_and_rhat, fill_normal_scores, rhat, screen_columns
+from unfunnel.diagnostics.screening import screen_columns
+from unfunnel.diagnostics.series import ess_rhat_variance, fill_normal_scores, rhat
 
 LEAST_DRAWS = 4
 TAILS = (0.05, 0.95)
-#: Values in a block of columns, so that it stays in the processor's cache.
-_BLOCK_VALUES = 2**16
 #: The screen reads its quantiles off about this many draws.
-_LANDMARK_DRAWS = 256
+_LANDMARK_DRAWS = 128
 #: Past this length, summing lag by lag could cost far more than a Fourier transform.
 _LONGEST_DIRECT = 2048
 
@@ -63,14 +62,11 @@ def mixing(draws: NDArray[Any]) -> Mixing:
 
 
 def screen(draws: NDArray[Any]) -> Screen:
-    """Nearly the figures of `mixing`, in linear time. An ESS under 1% of the draws comes out too high."""
-    chains, length, count = draws.shape
-    figures = np.full((count, 4), np.nan)
-    if chains and length >= LEAST_DRAWS:
-        width = max(8, _BLOCK_VALUES // (chains * length))
-        for first in range(0, count, width):
-            columns = _split(np.moveaxis(draws[:, :, first : first + width], 2, 0))
-            screen_columns(columns, _landmarks(columns), figures[first : first + width])
+    """Roughly the figures of `mixing`, from one pass over the draws. The ESS is good to about 20%."""
+    figures = np.full((draws.shape[2], 4), np.nan)
+    if draws.size and draws.shape[1] >= LEAST_DRAWS:
+        values = np.asarray(draws, dtype=np.float64)
+        screen_columns(values, _landmarks(values), figures)
         figures[~np.isfinite(figures[:, 3])] = np.nan
     return Screen(Mixing(*figures.T[:3]), figures[:, 3])
 
@@ -129,24 +125,22 @@ def _varying_columns(draws: NDArray[Any]) -> Iterator[tuple[int, Floats]]:
                 yield column, chains
 
 
-def _split(chains: NDArray[Any]) -> Floats:
-    """A copy of a `(..., chain, draw)` array, with the halves of each chain as chains."""
-    *leading, count, length = chains.shape
-    half = length // 2
-    series = np.empty((*leading, 2 * count, half))
-    series[..., :count, :] = chains[..., :half]
-    series[..., count:, :] = chains[..., length - half :]
-    return series
+def _split(chains: Floats) -> Floats:
+    """A copy of a `(chain, draw)` array, with the halves of each chain as chains."""
+    half = chains.shape[1] // 2
+    return np.concatenate([chains[:, :half], chains[:, -half:]])
 
 
-def _landmarks(columns: Floats) -> Floats:
-    values = columns.reshape(len(columns), -1)
+def _landmarks(draws: Floats) -> Floats:
+    """Rows that hold about the 5%, 50% and 95% quantile of each column."""
+    chains, length, _ = draws.shape
     # An odd stride sees both signs of a chain that alternates.
-    sample = np.sort(values[:, :: values.shape[1] // _LANDMARK_DRAWS | 1], axis=1)
-    places = [int(level * (sample.shape[1] - 1) + 0.5) for level in (TAILS[0], 0.5, TAILS[1])]
-    landmarks = sample.take(places, axis=1)
-    for tied in np.flatnonzero(landmarks[:, 0] == landmarks[:, 2]):
-        landmarks[tied, ::2] = values[tied].min(), values[tied].max()
+    rows = np.arange(0, chains * length, chains * length // _LANDMARK_DRAWS | 1)
+    sample = draws[np.divmod(rows, length)].T.copy()
+    sample.sort(axis=1)
+    landmarks = sample.T[[round(level * (len(rows) - 1)) for level in (TAILS[0], 0.5, TAILS[1])]].copy()
+    for tied in np.flatnonzero(landmarks[0] == landmarks[2]):
+        landmarks[::2, tied] = draws[:, :, tied].min(), draws[:, :, tied].max()
     return landmarks
 
 
@@ -156,7 +150,7 @@ def _ess_and_rhat(series: Floats) -> tuple[float, float]:
     if length > _LONGEST_DIRECT:
         spectrum = np.fft.rfft(series - series.mean(axis=1, keepdims=True), 2 * length)
         known = np.fft.irfft((np.abs(spectrum) ** 2).sum(axis=0))[:length] / series.size
-    return ess_and_rhat(series, known, length)
+    return ess_rhat_variance(series, known)[:2]
 
 
 def _quantile(in_order: Floats, level: float) -> float:

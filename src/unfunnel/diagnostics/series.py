@@ -2,13 +2,8 @@
 
 import math
 
-import numpy as np
-
 from unfunnel.arrays import Floats, Integers
 from unfunnel.jit import compiled, hot
-
-#: The screen sums no more lags than this, which keeps it linear in the number of draws.
-SCREEN_LAGS = 64
 
 
 @hot
@@ -48,7 +43,7 @@ def _centre_rows(series: Floats) -> tuple[float, float]:
 
 
 @hot
-def _rhat(within: float, between: float, length: int) -> float:
+def scale_reduction(within: float, between: float, length: int) -> float:
     return math.sqrt(between / within + (length - 1) / length) if within + between > 0 else 1.0
 
 
@@ -56,12 +51,12 @@ def _rhat(within: float, between: float, length: int) -> float:
 def rhat(series: Floats) -> float:
     """The potential scale reduction. Overwrites `series`."""
     within, between = _centre_rows(series)
-    return _rhat(within, between, series.shape[1])
+    return scale_reduction(within, between, series.shape[1])
 
 
 @compiled
-def ess_and_rhat(series: Floats, known: Floats, most_lags: int) -> tuple[float, float]:
-    """The effective size by Geyer's initial monotone sequence, and R-hat. Overwrites `series`.
+def ess_rhat_variance(series: Floats, known: Floats) -> tuple[float, float, float]:
+    """The ESS by Geyer's initial monotone sequence, R-hat and the pooled variance. Overwrites `series`.
 
     `known` holds the autocovariances at the first lags, if any; the rest are summed as they are needed.
     """
@@ -69,7 +64,7 @@ def ess_and_rhat(series: Floats, known: Floats, most_lags: int) -> tuple[float, 
     within, between = _centre_rows(series)
     variance = within * (length - 1) / length + between
     if variance == 0:
-        return float(series.size), 1.0
+        return float(series.size), 1.0, 0.0
 
     def correlation(lag: int) -> float:
         covariance = known[lag] if lag < len(known) else _autocovariance(series, lag)
@@ -77,14 +72,15 @@ def ess_and_rhat(series: Floats, known: Floats, most_lags: int) -> tuple[float, 
 
     even, odd, lag = 1.0, correlation(1), 1
     time, ceiling = -1.0, math.inf
-    while lag < min(length - 3, most_lags) and even + odd > 0:
+    while lag < length - 3 and even + odd > 0:
         ceiling = min(ceiling, even + odd)
         time += 2 * ceiling
         even, odd = correlation(lag + 1), correlation(lag + 2)
         lag += 2
     if even > 0 or even + odd >= 0:
         time += even
-    return series.size / max(time, 1 / math.log10(series.size)), _rhat(within, between, length)
+    ess = series.size / max(time, 1 / math.log10(series.size))
+    return ess, scale_reduction(within, between, length), variance
 
 
 @compiled
@@ -98,48 +94,3 @@ def fill_normal_scores(values: Floats, order: Integers, scores: Floats, out: Flo
         for i in range(first, last + 1):
             out[order[i]] = scores[first + last]
         first = last + 1
-
-
-@hot
-def _fill_below(values: Floats, limit: float, out: Floats) -> None:
-    for i in range(len(values)):
-        out[i] = 1.0 if values[i] <= limit else 0.0
-
-
-@hot
-def _fill_clipped(values: Floats, low: float, middle: float, high: float, out: Floats) -> None:
-    for i in range(len(values)):
-        out[i] = min(max(values[i], low), high) - middle
-
-
-@hot
-def _fill_folded(values: Floats, middle: float, width: float, out: Floats) -> float:
-    """Fill `out` with clipped distances from `middle`. Return their mean fourth power, in widths."""
-    total, per_width = 0.0, 1 / width
-    for i in range(len(values)):
-        distance = abs(values[i] - middle) * per_width
-        total += distance * distance * distance * distance
-        out[i] = min(distance, 0.5)
-    return total / len(values)
-
-
-@compiled
-def screen_columns(columns: Floats, landmarks: Floats, out: Floats) -> None:
-    """Rough bulk ESS, tail ESS, R-hat and tail weight of each series, into the rows of `out`.
-
-    Clipping to the `landmarks` (near the 5%, 50% and 95% quantiles) does the work of ranking.
-    """
-    series = np.empty(columns.shape[1:])
-    flat, none = series.reshape(-1), np.empty(0)
-    lags = np.int64(SCREEN_LAGS)
-    for column in range(len(columns)):
-        values = columns[column].reshape(-1)
-        low, middle, high = landmarks[column, 0], landmarks[column, 1], landmarks[column, 2]
-        _fill_clipped(values, low, middle, high, flat)
-        out[column, 0], location_rhat = ess_and_rhat(series, none, lags)
-        _fill_below(values, low, flat)
-        lower_ess = ess_and_rhat(series, none, lags)[0]
-        _fill_below(values, high, flat)
-        out[column, 1] = min(lower_ess, ess_and_rhat(series, none, lags)[0])
-        out[column, 3] = _fill_folded(values, middle, high - low, flat)
-        out[column, 2] = max(location_rhat, rhat(series))
