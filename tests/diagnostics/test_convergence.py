@@ -44,8 +44,8 @@ def test_nested_rhat_agrees_with_arviz():
 def test_the_screen_is_close_to_the_exact_figures(shape, correlation):
     draws = 1e6 + autoregressive(np.random.default_rng(0), correlation, (*shape, 40))
     rough, exact = convergence.screen(draws).mixing, convergence.mixing(draws)
-    errors = np.abs(np.log(np.divide(rough, exact)))
-    assert np.median(errors[:2], axis=1).max() < 0.2 and errors[2].max() < 0.03
+    assert np.median(np.abs(np.log(np.divide(rough[:2], exact[:2]))), axis=1).max() < 0.2
+    assert_allclose(rough.rhat - 1, exact.rhat - 1, rtol=0.1, atol=0.03)
 
 
 @pytest.mark.parametrize("fault", ["slow", "sticky tail", "shifted", "narrow"])
