@@ -32,9 +32,10 @@ class Sample:
 
     def whitened(self) -> tuple[Floats, Floats]:
         """The positions and gradients after the map, or as they are if there is none."""
-        if self.map is None:
-            return self.positions, self.gradients
-        positions, gradients = whiten(self.map, rows_of(self.positions), rows_of(self.gradients))
+        return (self.positions, self.gradients) if self.map is None else self.through(self.map)
+
+    def through(self, map: Map) -> tuple[Floats, Floats]:
+        positions, gradients = whiten(map, rows_of(self.positions), rows_of(self.gradients))
         return positions.reshape(self.positions.shape), gradients.reshape(self.positions.shape)
 
 

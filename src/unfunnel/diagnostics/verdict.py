@@ -9,6 +9,7 @@ import xarray as xr
 from unfunnel.diagnostics.columns import json_attribute
 from unfunnel.diagnostics.evidence import Evidence, gather
 from unfunnel.diagnostics.findings import Finding, SamplingWarning, Verdict, counted
+from unfunnel.diagnostics.funnels import funnel_findings
 from unfunnel.diagnostics.movement import modes_findings, resonance_findings, stuck_findings
 from unfunnel.diagnostics.precision import precision_findings
 from unfunnel.diagnostics.ridges import ridge_findings
@@ -61,7 +62,9 @@ def _geometry_findings(evidence: Evidence, troubled: bool) -> Iterator[Finding]:
         message = "These draws hold no gradients. Give the model too, to look for funnels, ridges and bias."
         yield Finding("no_model", (), message, ok=True)
         return
+    funnels = list(funnel_findings(evidence, evidence.sample, troubled))
+    yield from funnels
     yield from ridge_findings(evidence.sample)
     # Any trouble breaks Stein's identity too, so it is news only when all else is well.
-    if not troubled:
+    if not troubled and all(funnel.ok for funnel in funnels):
         yield from bias_findings(evidence.sample)
