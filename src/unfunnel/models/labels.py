@@ -50,8 +50,9 @@ def label(
     for name in dims:
         if name not in known:
             raise InputError(f"`dims` names `{name}`, but the variables are: {', '.join(known)}.")
-    named = [_with_dims(variable, dims.get(variable.name)) for variable in variables]
-    lengths = _lengths(named)
+    asked = [_with_dims(variable, dims.get(variable.name)) for variable in variables]
+    named = [_without_repeats(variable) for variable in asked]
+    lengths = _lengths([*asked, *named])
     _check_names(named, lengths)
     labels = {}
     for dim, values in (coords or {}).items():
@@ -62,6 +63,10 @@ def label(
         labels[dim] = storable_labels(dim, values)
         if len(labels[dim]) != lengths[dim]:
             raise InputError(f"`{dim}` has {len(labels[dim])} labels, but its length is {lengths[dim]}.")
+    for before, after in zip(asked, named, strict=True):
+        labels |= {
+            new: labels[old] for old, new in zip(before.dims, after.dims, strict=True) if old in labels
+        }
     return named, labels
 
 
@@ -108,11 +113,15 @@ def _with_dims(variable: Variable, given: Sequence[str | None] | None) -> Variab
             f"not {list(given)}."
         )
     dims = tuple(str(dim or f"{variable.name}_dim_{axis}") for axis, dim in enumerate(given))
-    # xarray cannot index a variable that has one dimension twice, as a covariance matrix would.
-    dims = tuple(
-        f"{variable.name}_dim_{axis}" if dim in dims[:axis] else dim for axis, dim in enumerate(dims)
-    )
     return variable._replace(dims=dims)
+
+
+def _without_repeats(variable: Variable) -> Variable:
+    """xarray cannot index a variable that has one dimension twice, as a covariance matrix would."""
+    name, dims = variable.name, variable.dims
+    return variable._replace(
+        dims=tuple(f"{name}_dim_{axis}" if dim in dims[:axis] else dim for axis, dim in enumerate(dims))
+    )
 
 
 def _lengths(variables: Sequence[Variable]) -> dict[str, int]:

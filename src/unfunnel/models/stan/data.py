@@ -3,6 +3,7 @@
 import json
 import math
 import os
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -51,19 +52,13 @@ def conform(values: Mapping[str, Any], declarations: Sequence[Declaration]) -> A
     arrays: Arrays = {}
     for declaration in declarations:
         name = declaration.name
-        if declaration.type.startswith(("tuple", "complex")):
-            raise InputError(
-                f"The data variable `{name}` has type {declaration.type}, which stanli cannot run. "
-                "Split it into real variables, or compile with BridgeStan and use `from_bridgestan`."
-            )
         lengths = known_lengths(declaration, arrays)
         if name not in values and 0 not in lengths:
-            missing = [other.name for other in declarations if other.name not in values]
-            raise InputError(
-                f"The data has no `{name}`, which should be {_expected(declaration, lengths)}."
-                + (f" Also missing: {', '.join(missing[1:])}." if missing[1:] and missing[0] == name else "")
-            )
+            message = f"The data has no `{name}`, which should be {_expected(declaration, lengths)}."
+            others = [other.name for other in declarations if other.name not in (*values, *arrays, name)]
+            raise InputError(f"{message} Also missing: {', '.join(others)}." if others else message)
         array = with_shape(_as_numbers(name, values.get(name, [])), declaration, lengths)
+        _check_bounds(array, declaration, arrays)
         arrays[name] = _as_integers(name, array) if declaration.type == "int" else array
     return arrays
 
@@ -150,12 +145,30 @@ def _is_number(entry: Any) -> bool:
     return isinstance(entry, float | np.integer | np.floating | np.bool_)
 
 
+def _check_bounds(array: NDArray[np.float64], declaration: Declaration, arrays: Arrays) -> None:
+    """Stan checks them too, but does not say which entry broke one. Expressions are left to it."""
+    for bound, holds, words in zip(
+        declaration.bounds, (np.greater_equal, np.less_equal), ("least", "most"), strict=True
+    ):
+        if re.fullmatch(r"-?\d+(\.\d*)?", bound):
+            limit, shown = float(bound), bound
+        elif bound in arrays and arrays[bound].ndim == 0:
+            limit, shown = float(arrays[bound]), f"{bound} = {arrays[bound]}"
+        else:
+            continue
+        _require(holds(array, limit), declaration.name, array, f"at {words} {shown}")
+
+
+def _require(holds: NDArray[np.bool_], name: str, array: NDArray[np.float64], expected: str) -> None:
+    if not holds.all():
+        index = np.unravel_index(holds.argmin(), array.shape)
+        entry = entry_name(name, index, first_index=1)
+        raise InputError(f"The data entry `{entry}` is {array[index]:.15g}, but should be {expected}.")
+
+
 def _as_integers(name: str, array: NDArray[np.float64]) -> NDArray[np.int64]:
     exact = (array == np.round(array)) & (array >= -_LARGEST_INTEGER - 1) & (array <= _LARGEST_INTEGER)
-    if not exact.all():
-        index = np.unravel_index(exact.argmin(), array.shape)
-        raise InputError(
-            f"The data entry `{entry_name(name, index, first_index=1)}` is {array[index]:.15g}, "
-            f"but should be an integer of at most {_LARGEST_INTEGER:,} in size."
-        )
+    _require(
+        exact, name, array, "an integer" + ("" if (abs(array) < _LARGEST_INTEGER).all() else " of 32 bits")
+    )
     return array.astype(np.int64)

@@ -1,6 +1,7 @@
 """From a Stan program and its data to a model."""
 
 import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -46,14 +47,12 @@ def from_stan(
 
     compiled = compile_program(code, folder, origin)
     program = read_program(code, folder)
+    _refuse_unsupported(program)
     declared = program.declarations.get("data", [])
     arrays = conform(read_data(data), declared)
     recipe = Recipe(as_json(arrays), compiled)
+    _check_shapes(declared, program, arrays)
     handle = build_handle(recipe)
-
-    matrices = [declaration for declaration in declared if len(declaration.sizes) > 1]
-    for declaration, shape in zip(matrices, _shapes(matrices, program, arrays, recipe), strict=True):
-        with_shape(arrays[declaration.name], declaration, shape)
     outputs = _declared_outputs(outputs_in(handle), program, arrays, recipe)
     data_size = sum(array.size for array in arrays.values())
     return StanModel(name, recipe, program, outputs, data_size, coords, dims, handle)
@@ -80,6 +79,47 @@ def from_bridgestan(stan_model: Any, *, coords: Coords | None = None, dims: Dims
     )
 
 
+def _refuse_unsupported(program: Program) -> None:
+    for heading in ("data", *OUTPUT_BLOCKS):
+        for declaration in program.declarations.get(heading, []):
+            if declaration.type.startswith(("tuple", "complex")):
+                raise _beyond_stanli(declaration)
+
+
+def _beyond_stanli(declaration: Declaration) -> InputError:
+    return InputError(
+        f"stanli, which runs Stan programs here, cannot handle the {declaration.type} variable "
+        f"`{declaration.name}`. Rewrite it, or compile the program with BridgeStan and use `from_bridgestan`."
+    )
+
+
+def _check_shapes(declared: Sequence[Declaration], program: Program, arrays: Arrays) -> None:
+    """Check the data whose sizes are expressions, which `conform` had to take on trust."""
+    unsure = [declaration for declaration in declared if None in known_lengths(declaration, arrays)]
+    if not unsure:
+        return
+    # Stan would refuse a wrong shape before it gave any size, so it is told the shapes as they are.
+    sizes = " ".join(size for declaration in unsure for size in declaration.sizes)
+    used = {name: array for name, array in arrays.items() if name in re.findall(r"\w+", sizes)}
+    text = "".join(
+        _restated(declaration, used[declaration.name].shape)
+        for declaration in declared
+        if declaration.name in used
+    )
+    bare = Program({"functions": program.blocks.get("functions", ""), "data": text}, {})
+    for declaration, shape in zip(unsure, _shapes(unsure, bare, arrays, Recipe(as_json(used))), strict=True):
+        with_shape(arrays[declaration.name], declaration, shape)
+
+
+def _restated(declaration: Declaration, shape: tuple[int, ...]) -> str:
+    """A declaration of the same unsized type, with this shape and no constraint."""
+    kind = declaration.type
+    inner = 0 if kind in ("int", "real") else 2 if "matrix" in kind or "cholesky" in kind else 1
+    kind = kind if kind in ("int", "real", "row_vector") else ("vector", "matrix")[inner - 1]
+    outer, own = list(shape[: len(shape) - inner]), list(shape[len(shape) - inner :])
+    return f"{f'array{outer}' if outer else ''} {kind}{own or ''} {declaration.name};"
+
+
 def _declared_outputs(
     found: dict[str, Output], program: Program, arrays: Arrays, recipe: Recipe
 ) -> dict[str, Output]:
@@ -91,11 +131,8 @@ def _declared_outputs(
         shapes = dict(zip(absent, _shapes(absent, program, arrays, recipe), strict=True))
         for declaration in declarations:
             name = declaration.name
-            if declaration.type.startswith(("tuple", "complex")) or 0 not in shapes.get(declaration, [0]):
-                raise InputError(
-                    f"stanli cannot compute the {declaration.type} variable `{name}`. Use real and integer "
-                    "variables, or compile with BridgeStan and use `from_bridgestan`."
-                )
+            if 0 not in shapes.get(declaration, [0]):
+                raise _beyond_stanli(declaration)
             output = found.get(name) or Output(shapes[declaration], np.empty(0, np.int64), block)
             outputs[name] = output._replace(is_integer=declaration.type == "int")
     return outputs

@@ -25,11 +25,12 @@ _TYPES = _SQUARE | {
 
 
 class Declaration(NamedTuple):
-    """A variable at the top level of a block. `sizes` holds an expression for each axis."""
+    """A variable at the top level of a block. `sizes` has an expression for each axis, as do `bounds`."""
 
     name: str
     type: str
     sizes: tuple[str, ...]
+    bounds: tuple[str, str] = ("", "")
 
 
 class Program(NamedTuple):
@@ -124,10 +125,12 @@ def _take(tokens: list[str], opening: str, closing: str) -> tuple[list[str], lis
 def _declared(tokens: list[str]) -> Iterator[Declaration]:
     outer, tokens = _take(tokens[1:], "[", "]") if tokens[0] == "array" else ([], tokens)
     kind = tokens[0]
-    _, tokens = _take(tokens[1:], *(("(", ")") if kind == "tuple" else ("<", ">")))
+    constraint, tokens = _take(tokens[1:], *(("(", ")") if kind == "tuple" else ("<", ">")))
     inner, tokens = _take(tokens, "[", "]")
     sizes = [["".join(size) for size in _split(part, ",") if size] for part in (outer, inner)]
     if kind in _SQUARE and len(sizes[1]) == 1:
         sizes[1] *= 2
+    limits = {part[0]: "".join(part[2:]) for part in _split(constraint, ",") if part}
+    bounds = (limits.get("lower", ""), limits.get("upper", ""))
     for declarator in _split(tokens, ","):
-        yield Declaration(declarator[0], kind, (*sizes[0], *sizes[1]))
+        yield Declaration(declarator[0], kind, (*sizes[0], *sizes[1]), bounds)

@@ -1,0 +1,69 @@
+from typing import NamedTuple
+
+import numpy as np
+import pytest
+
+import unfunnel as uf
+
+jax = pytest.importorskip("jax")
+jnp = jax.numpy
+
+
+class Pair(NamedTuple):
+    left: float
+    right: float
+
+
+def normal(tree):
+    return -sum(jnp.sum(leaf**2) for leaf in jax.tree.leaves(tree)) / 2
+
+
+@pytest.mark.parametrize(
+    ("example", "names"),
+    [
+        (jnp.zeros(2), ["x[0]", "x[1]"]),
+        (0, ["x"]),
+        ((0.0, 0.0), ["x.0", "x.1"]),
+        (
+            {"layer": {"w": jnp.zeros((1, 1))}, "ends": Pair(0.0, 0.0)},
+            ["ends.left", "ends.right", "layer.w[0,0]"],
+        ),
+    ],
+)
+def test_leaves_are_named_by_their_paths(example, names):
+    assert uf.from_jax(normal, example).coordinate_names() == names
+
+
+def test_float64_leaves_the_global_setting_alone():
+    data = jnp.ones(2)
+    evaluate = uf.from_jax(lambda x: normal(x - data), jnp.zeros(2)).evaluator()
+    assert evaluate([1 + 1e-12, 1])[1][0] == pytest.approx(-1e-12, rel=1e-3, abs=0)
+    assert not jax.config.jax_enable_x64 and jnp.ones(1).dtype == np.float32
+
+
+def test_chains_start_near_the_example():
+    model = uf.from_jax(normal, {"far": 1e5, "edge": 0.0}, bounds={"edge": (0, None)})
+    assert model.random_start(np.random.default_rng(0)) == pytest.approx([0, 1e5], abs=2)
+
+
+def test_an_error_in_the_function_keeps_its_traceback():
+    def faulty(tree):
+        return tree["absent"]
+
+    with pytest.raises(KeyError) as caught:
+        uf.from_jax(faulty, {"a": 0.0})
+    assert "faulty" in [entry.name for entry in caught.traceback]
+
+
+@pytest.mark.parametrize(
+    ("function", "example", "message"),
+    [
+        (normal, {"count": jnp.arange(2)}, "`count`.*discrete"),
+        (lambda x: x, jnp.zeros(2), r"one number.*shape \(2,\)"),
+        (lambda x: (x[0], x), jnp.zeros(2), "one number.*tuple"),
+        (normal, {}, "no parameters"),
+    ],
+)
+def test_unusable_models_are_refused(function, example, message):
+    with pytest.raises(uf.UnfunnelError, match=message):
+        uf.from_jax(function, example)
