@@ -82,7 +82,8 @@ def test_a_failing_generated_quantity_loses_only_itself(size):
 def test_random_transformed_data_is_the_same_for_gradients_and_outputs():
     model = uf.from_stan(
         code="""transformed data { real r = normal_rng(0, 1); } parameters { real a; }
-        transformed parameters { real kept = r; } model { target += r * a; } generated quantities { real b = r; }"""
+        transformed parameters { real kept = r; } model { target += r * a; }
+        generated quantities { real b = r; }"""
     )
     slope = model.evaluator()([0])[1]
     assert model.constrain(np.zeros((1, 1)), ["kept"], 5)["kept"] == slope == everything(model, [[0]])["b"]

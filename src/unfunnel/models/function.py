@@ -11,12 +11,12 @@ from numba import carray
 from numba.core.ccallback import CFunc
 from numba.extending import is_jitted
 
-from unfunnel.errors import InputError, RunError
+from unfunnel.errors import InputError
 from unfunnel.models.bounds import BoundedEvaluator, Bounds
-from unfunnel.models.callback import CallbackEvaluator, DensityFunction, checked_result
-from unfunnel.models.calling import BROKEN, NO_DENSITY, OK, Density
+from unfunnel.models.calling import BROKEN, NO_DENSITY, OK
 from unfunnel.models.contract import Evaluator, Model
 from unfunnel.models.digests import behaviour_digest
+from unfunnel.models.evaluators import CallbackEvaluator, DensityFunction, NativeEvaluator
 from unfunnel.models.flat import FlatModel, Shapes
 from unfunnel.models.labels import Coords, Dims
 from unfunnel.models.pointers import ADDRESS_SIGNATURE, pointer
@@ -102,26 +102,13 @@ class FunctionModel(FlatModel):
         if self.holds_gil:
             inner: Evaluator = CallbackEvaluator(self._function, self.dim)
         else:
-            inner = _NumbaEvaluator(self._function, self._compiled, self.dim)
+            # The function as Python first, since compiled code has no traceback.
+            function: Any = self._function
+            inner = NativeEvaluator(self._compiled, self.dim, [function.py_func, function])
         return BoundedEvaluator(inner, self.limits) if self.bounded else inner
 
     def fingerprint(self) -> str:
         return behaviour_digest(self)
-
-
-class _NumbaEvaluator(Evaluator):
-    """Its context is the position last given to the function."""
-
-    def __init__(self, function: Any, compiled: CFunc, dim: int) -> None:
-        self._function, self._compiled = function, compiled
-        self._position = np.zeros(dim)
-        self.density = Density(compiled.address, self._position.ctypes.data)
-
-    def raise_failure(self) -> None:
-        # Compiled code cannot keep an exception, so meet it again: first as Python, for its traceback.
-        for function in (self._function.py_func, self._function):
-            checked_result(function(self._position.copy()), len(self._position))
-        raise RunError(f"The function failed at {self._position}, but not when it was called there again.")
 
 
 def _compile_density(function: Any, dim: int) -> CFunc:

@@ -11,9 +11,9 @@ import numpy as np
 from jaxlib import xla_client
 
 from unfunnel.arrays import Floats
-from unfunnel.models.callback import CallbackEvaluator
 from unfunnel.models.contract import Evaluator, Model
 from unfunnel.models.digests import behaviour_digest
+from unfunnel.models.evaluators import CallbackEvaluator
 from unfunnel.models.flat import Shapes, slices_of
 
 

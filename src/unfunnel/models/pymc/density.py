@@ -1,7 +1,6 @@
 """A PyTensor function in Numba mode, behind the C calling convention."""
 
 import types
-from collections.abc import Callable
 from typing import Any
 
 import numba
@@ -12,10 +11,8 @@ from numba.core.ccallback import CFunc
 from pytensor.link.numba.cache import CACHED_SRC_FUNCTIONS
 
 from unfunnel.arrays import Floats
-from unfunnel.errors import RunError
 from unfunnel.jit import c_function
-from unfunnel.models.calling import BROKEN, OK, Density
-from unfunnel.models.contract import Evaluator
+from unfunnel.models.calling import BROKEN, OK
 from unfunnel.models.digests import digest
 from unfunnel.models.pointers import ADDRESS_SIGNATURE, pointer
 
@@ -45,8 +42,8 @@ def _density(context: int, position_at: int, log_density_at: int, gradient_at: i
 
 def compile_density(function: Any, dim: int) -> CFunc:
     """Compile it, or load it from the cache where PyTensor has a key for the whole graph."""
-    source = function.vm.jit_fn.py_func
-    options = {**function.vm.jit_fn.targetoptions, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    source = function.py_func
+    options = {**function.targetoptions, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
     graph = numba.jit(**options)(source)
     density = types.FunctionType(_density.__code__, {**globals(), "_graph": graph, "_dim": dim})
     key = CACHED_SRC_FUNCTIONS.get(source)
@@ -56,13 +53,8 @@ def compile_density(function: Any, dim: int) -> CFunc:
     return c_function(density, ADDRESS_SIGNATURE)
 
 
-class PymcEvaluator(Evaluator):
-    def __init__(self, compiled: CFunc, dim: int, replay: Callable[[Floats], object]) -> None:
-        self._compiled, self._replay = compiled, replay
-        self._position = np.zeros(dim)
-        self.density = Density(compiled.address, self._position.ctypes.data)
-
-    def raise_failure(self) -> None:
-        # Compiled code cannot keep an exception, so meet it again where Python can.
-        self._replay(self._position.copy())
-        raise RunError(f"The model failed at {self._position}, but not when it was called there again.")
+def call_from_python(function: Any, position: Floats) -> Any:
+    try:
+        return function(position)
+    except SystemError as error:  # how an exception in an Op that runs in Python arrives
+        raise (error.__cause__ or error) from None

@@ -1,8 +1,9 @@
 """PyTensor graphs of a PyMC model as functions of one flat position, and their values in batches."""
 
 import math
+import warnings
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pytensor
@@ -28,6 +29,13 @@ _CALLS_FOR_A_MATRIX_OP = 10
 def as_tensor(variable: Any) -> Any:
     """The plain tensor behind a variable of `pymc.dims`."""
     return variable if isinstance(variable, pt.TensorVariable) else getattr(variable, "values", variable)
+
+
+class Gradient(NamedTuple):
+    """A Numba function, not yet compiled, from a position to the log density and its gradient."""
+
+    function: Any
+    calls_python: bool
 
 
 class Graphs:
@@ -60,8 +68,7 @@ class Graphs:
             clone_replace([as_tensor(output) for output in outputs], replacements, rebuild_strict=False)
         )
 
-    def density(self, log_density: Any) -> Any:
-        """The log density and its gradient, as a function that Numba has yet to compile."""
+    def density(self, log_density: Any) -> Gradient:
         log_density = rewrite_pregrad(log_density)
         try:
             gradients = pt.grad(log_density, self._values, disconnected_inputs="ignore")
@@ -70,14 +77,14 @@ class Graphs:
                 f"The sampler needs the model's gradient, which PyTensor cannot take: {error}"
             ) from error
         gradient = pt.concatenate([as_tensor(part).ravel() for part in gradients])
-        return self._function(self.position, self.of_position([log_density, gradient]), "NUMBA")
-
-    def replay(self, density: Any, position: Floats) -> None:
-        """Call `density` from Python, to raise what it raises in compiled code."""
-        try:
-            density.vm.jit_fn(position)
-        except SystemError as error:  # how an exception in an Op that Numba cannot compile arrives
-            raise (error.__cause__ or error) from None
+        outputs = self.of_position([log_density, gradient])
+        # A warning is the only sign that PyTensor gives of an Op which it must run in Python.
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            function = self._function(self.position, outputs, "NUMBA").vm.jit_fn
+        for warning in caught:
+            warnings.warn_explicit(warning.message, warning.category, warning.filename, warning.lineno)
+        return Gradient(function, any("object mode" in str(warning.message) for warning in caught))
 
     def interpreted(self, outputs: Sequence[Any]) -> Callable[[Floats], list[Any]]:
         """For a few calls: nothing is compiled."""

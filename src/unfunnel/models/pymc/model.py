@@ -16,10 +16,11 @@ from unfunnel.arrays import Floats
 from unfunnel.models.blocks import in_blocks
 from unfunnel.models.contract import Evaluator, Model, Variable
 from unfunnel.models.digests import behaviour_digest
+from unfunnel.models.evaluators import CallbackEvaluator, NativeEvaluator
 from unfunnel.models.flat import slices_of, total_size
 from unfunnel.models.labels import entry_names, label, pointwise
-from unfunnel.models.pymc.density import PymcEvaluator, compile_density
-from unfunnel.models.pymc.graphs import Graphs
+from unfunnel.models.pymc.density import call_from_python, compile_density
+from unfunnel.models.pymc.graphs import Gradient, Graphs
 from unfunnel.models.recipes import pickled_by_value
 from unfunnel.models.starts import check_reached, checked_starts
 
@@ -88,13 +89,22 @@ class PymcModel(Model):
         return pickled_by_value(PymcModel, *self._arguments)
 
     @functools.cached_property
-    def _density(self) -> tuple[Any, CFunc]:
-        function = self._graphs.density(self._model.logp())
-        return function, compile_density(function, self.dim)
+    def _density(self) -> Gradient:
+        return self._graphs.density(self._model.logp())
+
+    @functools.cached_property
+    def _compiled(self) -> CFunc:
+        return compile_density(self._density.function, self.dim)
+
+    @property
+    def holds_gil(self) -> bool:  # type: ignore[override]
+        return self._density.calls_python
 
     def evaluator(self) -> Evaluator:
-        function, compiled = self._density
-        return PymcEvaluator(compiled, self.dim, functools.partial(self._graphs.replay, function))
+        call = functools.partial(call_from_python, self._density.function)
+        if self.holds_gil:
+            return CallbackEvaluator(call, self.dim)
+        return NativeEvaluator(self._compiled, self.dim, [call])
 
     def coordinate_names(self) -> list[str]:
         return [entry for name, shape in self._shapes.items() for entry in entry_names(name, shape)]

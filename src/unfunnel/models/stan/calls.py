@@ -119,7 +119,7 @@ def _density(context: int, position_at: int, log_density_at: int, gradient_at: i
     return BROKEN if words[_MESSAGE] and _is_fault(words[_MESSAGE]) else NO_DENSITY
 
 
-@hot
+@compiled
 def _write_rows(
     words: Integers, positions: Floats, rows: Floats, failed: Flags, blocks: int, rng: int
 ) -> None:

@@ -1,5 +1,6 @@
 """The model contract on BridgeStan's C interface."""
 
+import contextlib
 import warnings
 from collections.abc import Collection, Mapping
 from pathlib import Path
@@ -17,7 +18,7 @@ from unfunnel.models.labels import Coords, Dims, label
 from unfunnel.models.refusals import no_parameters
 from unfunnel.models.stan.calls import Context, density_shim
 from unfunnel.models.stan.columns import Output, name_coordinates, outputs_of
-from unfunnel.models.stan.handles import Handles, Recipe, build_handle
+from unfunnel.models.stan.handles import Handles, Recipe, build_handle, compile_program
 from unfunnel.models.stan.rows import Rows
 from unfunnel.models.stan.source import Program
 from unfunnel.models.starts import checked_starts, outside_support
@@ -56,7 +57,7 @@ class StanModel(Model):
         handle: Any = None,
     ) -> None:
         self._arguments = (name, recipe, program, outputs, data_size, coords, dims)
-        self._recipe, self._outputs = recipe, outputs
+        self._recipe, self._program, self._outputs = recipe, program, outputs
         self._handles = Handles(recipe, handle or build_handle(recipe))
         self._has_warned = False
         first = self._handles.first
@@ -107,17 +108,28 @@ class StanModel(Model):
         coordinates = outputs_of(self._handles.first.param_unc_names(), ())
         # One at a time and in order, since a parameter's bounds can depend on those before it.
         for name in [name for name in coordinates if name in starts]:
-            row = self._rows(position[None], 1)[0][0]
-            row[self._outputs[name].columns] = starts[name].ravel()
             where = coordinates[name].columns
-            position[where] = self._free(name, row)[where]
+            position[where] = self._free(name, starts, position)[where]
             if not np.isfinite(position).all():
                 raise outside_support(name)
         return position
 
-    def _free(self, name: str, row: Floats) -> Floats:
+    def _free(self, name: str, starts: Mapping[str, Floats], position: Floats) -> Floats:
+        """A position at which `name` has its start, and the parameters before it are as at `position`."""
+        row = self._rows(position[None], 1)[0][0]
+        row[self._outputs[name].columns] = starts[name].ravel()
+        handle = self._handles.first
+        with contextlib.suppress(RuntimeError):
+            return np.asarray(handle.param_unconstrain(row))
+        # The new value may have put only later parameters out of bounds. Leave them out, or move them too.
+        if self._program:
+            code = self._program.cut_down({"parameters": self._program.parameters_up_to(name)})
+            handle = build_handle(self._recipe._replace(program=compile_program(code)))
+        else:
+            for other, start in starts.items():
+                row[self._outputs[other].columns] = start.ravel()
         try:
-            return np.asarray(self._handles.first.param_unconstrain(row))
+            return np.asarray(handle.param_unconstrain(row[: handle.param_num()]))
         except RuntimeError as error:
             raise outside_support(name, f" ({str(error).strip().removeprefix('stanli init: ')})") from error
 

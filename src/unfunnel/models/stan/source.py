@@ -44,6 +44,11 @@ class Program(NamedTuple):
         kept = {name: self.blocks.get(name, "") for name in ("functions", "data", "transformed data")}
         return "".join(f"{name} {{{text}}}" for name, text in {**kept, **outputs}.items())
 
+    def parameters_up_to(self, name: str) -> str:
+        """The `parameters` block as far as the statement that declares `name`."""
+        text = self.blocks["parameters"]
+        return text[: text.index(";", next(re.finditer(rf"\b{name}\s*[,;]", text)).start()) + 1]
+
 
 def read_text(path: Path, what: str) -> str:
     try:

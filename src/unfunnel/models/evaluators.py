@@ -1,14 +1,15 @@
-"""A density written in Python, behind the C calling convention. It holds the GIL."""
+"""Evaluators for users' functions, whose errors must reach them with their own tracebacks."""
 
 import ctypes
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+from numba.core.ccallback import CFunc
 
 from unfunnel.arrays import Floats
-from unfunnel.errors import InputError
+from unfunnel.errors import InputError, RunError
 from unfunnel.models.calling import BROKEN, C_SIGNATURE, NO_DENSITY, OK, Density
 from unfunnel.models.contract import Evaluator
 from unfunnel.models.pointers import function_address
@@ -42,7 +43,7 @@ def checked_result(result: Any, dim: int) -> tuple[float, Floats | None]:
 
 
 class CallbackEvaluator(Evaluator):
-    """Calls `function` on a copy of each position, and keeps what it raises for `raise_failure`."""
+    """Calls a Python function on a copy of each position, holding the GIL, and keeps what it raises."""
 
     def __init__(self, function: DensityFunction, dim: int) -> None:
         vector = ctypes.c_double * dim
@@ -68,3 +69,20 @@ class CallbackEvaluator(Evaluator):
 
     def raise_failure(self) -> None:
         raise self._failures[-1]
+
+
+class NativeEvaluator(Evaluator):
+    """Calls `compiled`, which must copy each position into its context.
+
+    Compiled code cannot keep an exception, so a failure is met again by calling `replays` there.
+    """
+
+    def __init__(self, compiled: CFunc, dim: int, replays: Sequence[DensityFunction]) -> None:
+        self._compiled, self._replays = compiled, replays
+        self._position = np.zeros(dim)
+        self.density = Density(compiled.address, self._position.ctypes.data)
+
+    def raise_failure(self) -> None:
+        for replay in self._replays:
+            checked_result(replay(self._position.copy()), len(self._position))
+        raise RunError(f"The model failed at {self._position}, but not when it was called there again.")
