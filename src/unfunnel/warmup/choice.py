@@ -118,7 +118,7 @@ def choose_map(split: Split, previous: Candidate, data_size: int, search: bool) 
     """The candidates, best first."""
     dim = split.sample.positions.shape[1]
     plain = best_affine(split, previous.map.affine.scale, data_size, no_shapes(), no_funnels(dim))
-    ranked = [(expense(plain, data_size), plain), (1.05 * expense(previous, data_size), previous)]
+    ranked = [(expense(plain, data_size), plain), (1.15 * expense(previous, data_size), previous)]
     if search and plain.divergence > max(P("SKIP", 0.3), P("SKIPD", 0.02) * dim):
         funnels = fit_funnels(split.training)
         for layer in [funnels, no_funnels(dim)] if len(funnels.children) else [no_funnels(dim)]:

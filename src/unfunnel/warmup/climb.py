@@ -19,7 +19,9 @@ from unfunnel.models.calling import Density
 _MOST_ITERATIONS = 400
 _MOST_TRIALS = 60
 _MEMORY = 24
-_ELBO_DRAWS = 3
+_ELBO_DRAWS, _MOST_ELBO_DRAWS = 2, 10
+# Down a neck the density gains what the volume loses, so the plain ELBO barely falls. This one does.
+_TEMPER = 0.7
 # The climb ends once it promises less than this gain in log density, or the ELBO has long been falling.
 _ENOUGH = 0.01
 _PATIENCE = 5
@@ -175,20 +177,31 @@ def _elbo(
     count: int,
     here: Site,
     drawn: Site,
-) -> float:
-    """The ELBO of the normal approximation at `here`, up to a constant. `drawn` keeps one of its draws."""
-    total, offset = 0.0, drawn.position
-    for _ in range(_ELBO_DRAWS):
-        for i in range(len(offset)):
-            offset[i] = math.sqrt(memory.variances[i]) * rng.standard_normal()
+) -> tuple[float, float]:
+    """The tempered ELBO of the normal approximation at `here`, up to a constant, and the factor on its
+    width that gives the best. `drawn` keeps one of its draws.
+
+    An approximation that is too wide is narrowed first, so that the place is judged and not the fit.
+    """
+    dim, offset = len(here.position), drawn.position
+    width, drops, good = 1.0, 0.0, 0
+    for _ in range(_MOST_ELBO_DRAWS):
+        for i in range(dim):
+            offset[i] = width * math.sqrt(memory.variances[i]) * rng.standard_normal()
         # Each BFGS update of a covariance is a projection and one more independent normal.
         for k in range(count):
-            _add(offset, rng.standard_normal() - dot(memory.falls[k], offset), memory.moves[k])
+            _add(offset, width * rng.standard_normal() - dot(memory.falls[k], offset), memory.moves[k])
+        expected = here.level[0] + dot(here.gradient, offset)
         _add(offset, 1.0, here.position)
-        if not _visit(density, signals, drawn):
-            return -math.inf
-        total += drawn.level[0]
-    return total / _ELBO_DRAWS + _entropy(memory, count)
+        drop = abs(expected - drawn.level[0]) if _visit(density, signals, drawn) else math.inf
+        if drop > 2.0 * dim + 10.0:
+            width, drops, good = width * max(math.sqrt(dim / drop), 0.1), 0.0, 0
+            continue
+        drops, good = drops + drop, good + 1
+        if good == _ELBO_DRAWS:
+            width *= math.sqrt(min(0.5 * dim * good / drops, 1.0))
+            return _TEMPER * here.level[0] + _entropy(memory, count) + dim * math.log(width), width
+    return -math.inf, width
 
 
 @compiled
@@ -204,7 +217,7 @@ def _climb(
 ) -> Floats:
     """Leave the chosen point in `best`, and return its variances."""
     direction, variances = np.empty(len(here.position)), memory.variances.copy()
-    count, best_elbo, next_look, looks_since_best = 0, -math.inf, 3, 0
+    count, best_elbo, next_look, looks_since_best = np.int64(0), -math.inf, 1, 0
     for iteration in range(_MOST_ITERATIONS):
         _newton_direction(memory, count, here.gradient, direction)
         promised = 0.5 * dot(here.gradient, direction)
@@ -217,12 +230,13 @@ def _climb(
         finished = not moved or (promised < _ENOUGH and count == len(memory.moves)) or promised < 1e-12
         if count and (finished or iteration >= next_look):
             next_look = iteration + 2 + iteration // 6
-            elbo = _elbo(density, signals, rng, memory, count, here, drawn)
+            elbo, width = _elbo(density, signals, rng, memory, count, here, drawn)
             looks_since_best += 1
             if elbo > best_elbo:
                 best_elbo, looks_since_best = elbo, 0
                 _copy_site(drawn, best)
-                copy(memory.variances, variances)
+                for i in range(len(variances)):
+                    variances[i] = width * width * memory.variances[i]
         if finished or (looks_since_best >= _PATIENCE and best_elbo > -math.inf and promised < len(direction)):
             break
     if best_elbo == -math.inf:

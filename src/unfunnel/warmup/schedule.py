@@ -230,21 +230,21 @@ def _pool(warmup: _Warmup, map: Map, recent: list[Draws]) -> tuple[Map, Orbit]:
             stalls = stalls + 1 if gain < 1.25 else 0
             if not method:
                 timed = fit < P("TD", 0.3) * dim
-                orbit = _NUTS._replace(nuts_share=P("SHARE", 0.05), duration=P("DUR", 1.6), jitter=P("JIT", 0.15)) if timed else _NUTS
+                orbit = _NUTS._replace(nuts_share=P("SHARE", 0.08), duration=P("DUR", 1.6), jitter=P("JIT", 0.15)) if timed else _NUTS
             if DEBUG: print(f"turn {turn} n {positions.shape[1]} prev {previous.divergence:.3g} fit {fit:.3g} rank {len(map.affine.stretch)} shapes {len(map.shapes.tail)} children {len(map.funnels.children)} terms {len(map.funnels.terms)} step {step:.3g} grads/draw {np.mean([d.records['n_steps'].mean() for d in recent]):.1f}", [round(float(d.records["lp"].mean()), 1) for d in recent])
         count = _WINDOWS[min(turn, len(_WINDOWS) - 1)]
         if warmup.length is None:
-            least = 3 if fit < 0.5 and not method else 5
+            least = 3 if fit < 0.5 and not method and (fit < 0.01 or not len(map.funnels.children) + len(map.shapes.tail)) else P('LEAST', 6)
             if turn >= len(_WINDOWS) or (turn >= least and (stalls >= 2 or fit < 0.5)):
                 break
         else:
             count = int(min(count, warmup.left - max(min(warmup.length // 8, 50), 5)))
             if count < 8:
                 break
-        window = orbit._replace(max_depth=min(orbit.max_depth, 5 + turn))
-        recent = warmup.advance([map] * len(maps), window, count, gain=min(1.0, 12 / count), target=P("TT", 0.85) if orbit.nuts_share < 1 else P("TN", 0.8))
+        window = orbit._replace(max_depth=min(orbit.max_depth, 5 + turn // 2), integrator=orbit.integrator._replace(max_halvings=min(orbit.integrator.max_halvings, 1 + turn // 2)))
+        recent = warmup.advance([map] * len(maps), window, count, gain=min(1.0, 12 / count), target=P("TT", 0.92) if orbit.nuts_share < 1 else P("TN", 0.8))
     count = 30 if warmup.length is None else int(warmup.left)
     if count:
-        recent = warmup.advance([map] * len(maps), orbit, count, gain=0.15, target=P("TT", 0.85) if orbit.nuts_share < 1 else P("TN", 0.8))
+        recent = warmup.advance([map] * len(maps), orbit, count, gain=0.15, target=P("TT", 0.92) if orbit.nuts_share < 1 else P("TN", 0.8))
     warmup.set_step(warmup.pooled_step())
     return map, orbit

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -93,8 +93,8 @@ class ScaleSearch:
         self._fits: dict[Scales, Fit] = {}
         self.scales: Scales = ()
 
-    def run(self, starts: Iterable[Scales], guesses: Sequence[Factor]) -> Scales:
-        """`guesses` has a first exponent for each suspected parent."""
+    def run(self, starts: Iterable[Scales], guesses: Sequence[Factor], inherited: Sequence[Factor]) -> Scales:
+        """`guesses` has a first exponent for each suspected parent; `inherited` are its children's scales."""
         singles = [*guesses, *(Factor(guess.parent, exponent=sign) for guess in guesses for sign in (-2.0, 2.0))]
         # The usual exponents come first, since they win ties.
         singles = list(dict.fromkeys(singles[len(guesses) :] + singles[: len(guesses)]))
@@ -113,7 +113,11 @@ class ScaleSearch:
                 + [(first._replace(second_parent=each.parent, second_exponent=each.exponent),) for each in partners]
             )
         for index in range(len(self.scales)):
-            self._reshape(index)
+            source = next((each for each in inherited if each.parents == self.scales[index].parents), None)
+            if source is None or source.exponent * self.scales[index].exponent < 0:
+                self._tune(index, Factor.power)
+            else:
+                self._level_off(index, source)
         return self.scales
 
     def _fit(self, scales: Scales) -> Fit:
@@ -144,22 +148,28 @@ class ScaleSearch:
     def _with(self, index: int, scale: Factor) -> Scales:
         return (*self.scales[:index], scale, *self.scales[index + 1 :])
 
-    def _reshape(self, index: int) -> None:
-        """Try other exponents, and a floor: a precision that levels off, as a parent's does in the neck."""
-        scale = self.scales[index]
-        usual = scale._replace(floor=0.0)
-        if scale.second_parent == NONE:
-            usual = usual._replace(exponent=math.copysign(2.0, scale.exponent))
-        shapes = [scale.power(0.5), *(usual._replace(floor=floor) for floor in (0.1, 0.4, 1.5, 6.0))]
-        self._consider([self._with(index, shape) for shape in shapes])
+    def _level_off(self, index: int, source: Factor) -> None:
+        """With its children summed out, a location's precision levels off in the neck. Draws that stop
+        short of there cannot show it, so here it is the lack of a floor that must be significant."""
+        floored = [self._with(index, source._replace(floor=floor)) for floor in (0.03, 0.15, 0.7, 3.0)]
+        self.scales = min(floored, key=self._misfit)
+        if not self._consider([self._with(index, source._replace(floor=0.0))]):
+            self._tune(index, lambda scale, ratio: scale._replace(floor=scale.floor * ratio**2))
+
+    def _tune(self, index: int, change: Callable[[Factor, float], Factor]) -> None:
+        """Change one scale by a ratio, found by fitting parabolas."""
+
+        def changed(move: float) -> Scales:
+            return self._with(index, change(self.scales[index], 1 + move))
+
+        self._consider([changed(-0.5)])
         reach = 0.2
         for _ in range(6):
-            scale = self.scales[index]
-            low, middle, high = (self._misfit(self._with(index, scale.power(1 + move))) for move in (-reach, 0, reach))
+            low, middle, high = (self._misfit(changed(move)) for move in (-reach, 0, reach))
             curvature = low - 2 * middle + high
             move = reach * (low - high) / (2 * curvature) if 0 < curvature < math.inf else math.copysign(1, low - high)
             move = min(max(move, -0.5), 0.7) if math.isfinite(move) else 0.0
-            if not self._consider([self._with(index, scale.power(1 + each)) for each in (move, -reach, reach)]):
+            if not self._consider([changed(each) for each in (move, -reach, reach)]):
                 break
             reach = min(max(abs(move) / 2, 1e-3), 0.2)
             self._reweigh()

@@ -68,7 +68,9 @@ def _offer_terms(terms: np.ndarray, child: int, factors: np.ndarray, n_scales: i
             continue
         count = _offer(terms, count, factor, NONE)
         for location in locations:
-            count = _offer(terms, count, factor, location)
+            # A mean that follows its own log scale would run off down the neck.
+            if factor == NONE or location != factors[factor].parent:
+                count = _offer(terms, count, factor, location)
     return count
 
 

@@ -139,12 +139,12 @@ class _Elimination:
         best, group = min(trials, key=lambda trial: trial[0].fit.misfit)
         group.size += 1
         # Siblings share their scales, so a search is due only now and then, or when one fits badly.
-        due = group.size.bit_count() == 1 or (best.fit.misfit > 3 * group.misfit + 0.01 and group.searches < 8 + group.size // 16)
+        due = group.size.bit_count() == 1 or (inherited and len(self._remaining) < 12) or (best.fit.misfit > 3 * group.misfit + 0.01 and group.searches < 8 + group.size // 16)
         scales = group.scales
         if due and guesses:
             group.searches += 1
             search = ScaleSearch(columns, self._spreads, child, best.locations, bends, best.fit.weights)
-            scales = search.run([group.scales] if group.scales else [], guesses)
+            scales = search.run([group.scales] if group.scales else [], guesses, inherited)
             best = fit(scales, search.weights)
             if scales:
                 lead = self._groups.setdefault(scales[0].parent, group if not group.scales else _Group(scales))
