@@ -82,7 +82,7 @@ def draw_histograms(ranks: Mapping[str, Integers], path: Path) -> None:
 
 def main() -> None:
     parser = command_line("calibration", __doc__)
-    parser.add_argument("--data-sets", type=int, default=600, help="how many to simulate")
+    parser.add_argument("--data-sets", type=int, default=400, help="how many to simulate")
     parser.add_argument("--seed", type=int, default=1, help="for the data and the samplers")
     arguments = parser.parse_args()
     rng = np.random.default_rng(arguments.seed)

@@ -24,7 +24,7 @@ STYLES = {
 def draw_chart(comparisons: Sequence[Comparison], path: Path) -> None:
     labels: list[str] = []
     chart = Figure(figsize=(10, 1.8 + 0.28 * len(comparisons)), layout="constrained")
-    speed, cost = chart.subplots(1, 2, sharey=True)
+    speed, cost = chart.subplots(1, 2, sharey=True, gridspec_kw={"wspace": 0.06})
     groups = dict.fromkeys(each.posterior.group for each in comparisons)
     for group in groups:
         labels.append(group.replace("_", " ").upper())
