@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 _MOST_LISTED = 4
+_CODE = re.compile(r"`([^`]+)`")
 
 
 class SamplingWarning(UserWarning):
@@ -41,14 +42,8 @@ class Verdict:
         return "No problem was found with these draws."
 
     def __repr__(self) -> str:
-        items = (f"{_label(finding)}: {finding.message}" for finding in self.findings)
-        lines = (
-            textwrap.fill(
-                printable(item), 100, initial_indent="- ", subsequent_indent="  ", break_on_hyphens=False
-            )
-            for item in items
-        )
-        return "\n".join([self.headline, *lines])
+        items = (wrapped(f"- {_label(finding)}: {finding.message}", "  ") for finding in self.findings)
+        return "\n".join([self.headline, *items])
 
     def _repr_html_(self) -> str:
         items = (
@@ -60,6 +55,15 @@ class Verdict:
 def printable(text: str) -> str:
     """Text with its control characters spelt out, so that a name cannot drive a terminal."""
     return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
+
+
+def wrapped(text: str, indent: str) -> str:
+    """A printable paragraph, with no line break inside backticks."""
+    glued = _CODE.sub(lambda code: code[0].replace(" ", "\0"), printable(text))
+    lines = textwrap.fill(
+        glued, 100, subsequent_indent=indent, break_long_words=False, break_on_hyphens=False
+    )
+    return lines.replace("\0", " ")
 
 
 def counted(count: int, noun: str) -> str:
@@ -99,4 +103,4 @@ def _label(finding: Finding) -> str:
 
 
 def _markup(text: str) -> str:
-    return re.sub(r"`([^`]+)`", r"<code>\1</code>", html.escape(printable(text)))
+    return _CODE.sub(r"<code>\1</code>", html.escape(printable(text)))

@@ -1,7 +1,9 @@
 """Funnels: which parameter sets the scale of which others, and whether the draws reached both ends."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,7 +11,7 @@ from unfunnel.arrays import Floats
 from unfunnel.diagnostics.columns import Columns
 from unfunnel.diagnostics.evidence import Evidence
 from unfunnel.diagnostics.findings import Finding, listed, variable_of
-from unfunnel.diagnostics.sample import Sample
+from unfunnel.diagnostics.sample import Sample, rows_of
 from unfunnel.diagnostics.stein import LEAST_ROWS, standard_error
 from unfunnel.diagnostics.transitions import divergence_ranks
 from unfunnel.kernel.layers import Map, identity_map
@@ -17,15 +19,25 @@ from unfunnel.warmup.describe import Funnel, fit_funnel_layer, funnels_in
 
 #: An end of a funnel is this share of the draws.
 _END = 0.2
-#: An end was missed if it falls this far short, and by this many standard errors. Where nothing
-#: has straightened the funnel a miss is to be expected, so it takes less evidence.
+#: An end was missed if it falls this far short, and by this many standard errors. Of a classical
+#: sampler a miss is to be expected, so it takes less evidence.
 _SHORTFALL = 0.2
-_STRAIGHTENED_ERRORS = 4.5
-_RAW_ERRORS = 3.0
-#: Past this dimension a search is slow, and is made only to explain some trouble.
-_ALWAYS_SEARCHED = 250
+_ADAPTIVE_ERRORS = 4.5
+_CLASSICAL_ERRORS = 3.0
+#: A search costs milliseconds a coordinate. Past the first dimension it needs a hint from the
+#: gradients, and past the second also some trouble to explain.
+_SMALL, _LARGE = 30, 250
+_KURTOSIS_ERRORS = 8
 _MOST_FINDINGS = 5
 _MOST_TESTED = 10
+
+
+class _End(NamedTuple):
+    """The neck or the mouth. Weak evidence leaves it neither `missed` nor `reached`."""
+
+    name: str
+    missed: bool
+    reached: bool
 
 
 def funnels_of(sample: Sample) -> list[Funnel]:
@@ -40,7 +52,7 @@ def funnel_findings(evidence: Evidence, sample: Sample, troubled: bool) -> Itera
         layer = layer._replace(funnels=sample.map.funnels)
     funnels = funnels_in(layer, sample.positions)
     straightened = bool(funnels)
-    if not funnels and (troubled or (not evidence.adaptive and len(sample.names) <= _ALWAYS_SEARCHED)):
+    if not funnels and (troubled or (not evidence.adaptive and len(sample.names) <= _LARGE)):
         layer = _fitted_layer(sample)
         funnels = funnels_in(layer, sample.positions)
     if not funnels:
@@ -51,36 +63,43 @@ def funnel_findings(evidence: Evidence, sample: Sample, troubled: bool) -> Itera
     for funnel in funnels:
         families.setdefault((variable_of(sample.names[funnel.scale]), funnel.exponent > 0), []).append(funnel)
     for family in list(families.values())[:_MOST_FINDINGS]:
-        missed = None
-        if positions.shape[0] * positions.shape[1] >= LEAST_ROWS:
-            ends = (_missed_ends(evidence, sample, each, positions, scores) for each in family[:_MOST_TESTED])
-            missed = set().union(*ends)
-        yield _finding(evidence, sample, family, straightened, missed)
+        ends = [
+            end for each in family[:_MOST_TESTED] for end in _ends(evidence, sample, each, positions, scores)
+        ]
+        missed = {end.name for end in ends if end.missed}
+        reached = not troubled and all(end.reached for end in ends)
+        yield _finding(evidence, sample, family, straightened, missed, reached)
 
 
 def _fitted_layer(sample: Sample) -> Map:
-    if not sample.positions.size:
-        return identity_map(len(sample.names))
+    gradients = rows_of(sample.gradients)
+    rows, dim = gradients.shape
+    if not rows:
+        return identity_map(dim)
+    if dim > _SMALL:
+        # A child's gradient is a mixture of scales, so its kurtosis is far above a normal's.
+        squares = np.square(gradients - gradients.mean(axis=0))
+        kurtosis = np.square(squares).mean(axis=0) / np.square(squares.mean(axis=0))
+        if not (kurtosis > 3 + _KURTOSIS_ERRORS * math.sqrt(24 / rows)).any():
+            return identity_map(dim)
     return fit_funnel_layer(sample.positions, sample.gradients)
 
 
-def _missed_ends(
+def _ends(
     evidence: Evidence, sample: Sample, funnel: Funnel, positions: Floats, scores: Floats
-) -> set[str]:
-    missed = set()
-    errors = _STRAIGHTENED_ERRORS if evidence.adaptive else _RAW_ERRORS
-    towards_mouth = -np.sign(funnel.exponent)
-    for end, sign in (("neck", towards_mouth), ("mouth", -towards_mouth)):
-        shortfall, error = low_end_shortfall(
-            sign * positions[..., funnel.scale], sign * scores[..., funnel.scale]
-        )
-        if shortfall > max(_SHORTFALL, errors * error):
-            missed.add(end)
-    if not evidence.adaptive and len(sample.divergence_starts):
-        rank = divergence_ranks(sample)[funnel.scale]
-        if (rank if towards_mouth > 0 else 1 - rank) < _END:
-            missed.add("neck")
-    return missed
+) -> Iterator[_End]:
+    errors = _ADAPTIVE_ERRORS if evidence.adaptive else _CLASSICAL_ERRORS
+    values, slopes = positions[..., funnel.scale], scores[..., funnel.scale]
+    for name, low in (("neck", funnel.exponent < 0), ("mouth", funnel.exponent > 0)):
+        sign = 1 if low else -1
+        shortfall, error = 0.0, math.inf
+        if values.size >= LEAST_ROWS:
+            shortfall, error = low_end_shortfall(sign * values, sign * slopes)
+        missed = shortfall > max(_SHORTFALL, errors * error)
+        if name == "neck" and not evidence.adaptive and len(sample.divergence_starts):
+            rank = divergence_ranks(sample)[funnel.scale]
+            missed |= (rank if low else 1 - rank) < _END
+        yield _End(name, missed, reached=shortfall + 2 * error < 2 * _SHORTFALL)
 
 
 def low_end_shortfall(values: Floats, scores: Floats) -> tuple[float, float]:
@@ -95,9 +114,14 @@ def low_end_shortfall(values: Floats, scores: Floats) -> tuple[float, float]:
 
 
 def _finding(
-    evidence: Evidence, sample: Sample, family: list[Funnel], straightened: bool, missed: set[str] | None
+    evidence: Evidence,
+    sample: Sample,
+    family: list[Funnel],
+    straightened: bool,
+    missed: set[str],
+    reached: bool,
 ) -> Finding:
-    """`family` holds the funnels of one variable's entries. `missed` is None where the draws are too few."""
+    """`family` holds the funnels of one variable's entries."""
     first = family[0]
     scales = [sample.names[funnel.scale] for funnel in family]
     children = [sample.names[i] for i in sorted({child for funnel in family for child in funnel.children})]
@@ -106,13 +130,15 @@ def _finding(
     sentences = [f"{listed(scales)} set{'' if scales[1:] else 's'} the scale of {listed(children)}{around}."]
     if straightened:
         sentences.append("The sampler straightened this funnel.")
-    for end in sorted(missed or (), reverse=True):
+    for end in sorted(missed, reverse=True):
         side = "low" if (end == "neck") == (first.exponent < 0) else "high"
         sentences.append(
             f"The {end} was not reached, so {side} values of `{variable_of(scales[0])}` are missing."
         )
-    if not straightened and missed == set():
-        sentences.append("As far as the gradients show, the draws reached both its neck and its mouth.")
+    if reached and not missed:
+        sentences.append("The draws reached both its neck and its mouth.")
+    elif not (missed or straightened):
+        sentences.append("The draws do not show whether its neck and its mouth were reached.")
     if missed or not straightened:
         sentences.append(_remedy(evidence, sample, first))
     return Finding("funnel", (*scales, *children), " ".join(sentences), ok=not missed)
@@ -121,24 +147,23 @@ def _finding(
 def _remedy(evidence: Evidence, sample: Sample, funnel: Funnel) -> str:
     child = Counter(variable_of(sample.names[i]) for i in funnel.children).most_common(1)[0][0]
     opening = "It may help to write" if evidence.adaptive else "Use unfunnel's default method, or write"
+    # A log standard deviation has the power 1, and a log variance one half.
+    power = next((usual for usual in (0.5, 1) if abs(abs(funnel.exponent) / 2 / usual - 1) < 0.35), None)
+    name = sample.names[funnel.scale]
+    if power is None:
+        return f"{opening} the model so that the spread of `{child}` does not depend on `{name}`."
     if funnel.exponent > 0:
         return f"{opening} the centred form: make the product of `{child}` and its scale the parameter."
+    if _is_unconstrained(evidence, name, sample.positions[..., funnel.scale]):
+        width = f"exp({name})" if power == 1 else f"exp({name} / 2)"
+    else:
+        width = name if power == 1 else f"sqrt({name})"
     places = [sample.names[i] for i in funnel.locations]
-    centre = "mean + " if places[1:] else "".join(f"{place} + " for place in places)
-    width = _width(evidence, sample, funnel)
+    centre = "prior_mean + " if places[1:] else "".join(f"{place} + " for place in places)
     return (
         f"{opening} the non-centred form: `{child} = {centre}{width} * {child}_raw`, "
         f"with `{child}_raw ~ normal(0, 1)`."
     )
-
-
-def _width(evidence: Evidence, sample: Sample, funnel: Funnel) -> str:
-    """The children's standard deviation, as a formula in the scale's own, constrained value."""
-    name, power = sample.names[funnel.scale], -funnel.exponent / 2
-    power = next((usual for usual in (0.5, 1.0) if abs(power / usual - 1) < 0.25), power)
-    if _is_unconstrained(evidence, name, sample.positions[..., funnel.scale]):
-        return f"exp({name})" if power == 1 else f"exp({power:.2g} * {name})"
-    return {0.5: f"sqrt({name})", 1.0: name}.get(power, f"pow({name}, {power:.2g})")
 
 
 def _is_unconstrained(evidence: Evidence, name: str, coordinates: Floats) -> bool:

@@ -1,7 +1,6 @@
 """The curvature of a posterior, at chosen points or across its draws."""
 
 import functools
-import textwrap
 from collections.abc import Mapping
 from dataclasses import dataclass
 from numbers import Integral
@@ -15,7 +14,7 @@ from unfunnel.arrays import Flags, Floats
 from unfunnel.diagnostics.columns import method_of, statistic
 from unfunnel.diagnostics.costs import implied_hmc, metric_costs, whitened_gradient
 from unfunnel.diagnostics.curvature import Gradient, Hessian, spectrum
-from unfunnel.diagnostics.findings import listed, printable
+from unfunnel.diagnostics.findings import listed, wrapped
 from unfunnel.diagnostics.sample import Sample, check_model, rows_of, spreads, thinned_sample
 from unfunnel.errors import InputError
 from unfunnel.kernel.transform import whiten
@@ -89,7 +88,7 @@ class Geometry:
             lines.append(f"Leapfrog steps for a useful trajectory, up to a constant, by metric: {costs}.")
         if self.hmc_from_step_size is not None:
             lines.append(f"The run's own step size and acceptance imply {self.hmc_from_step_size:.3g}.")
-        return "\n".join(textwrap.fill(printable(line), 100, subsequent_indent="    ") for line in lines)
+        return "\n".join(wrapped(line, "    ") for line in lines)
 
 
 def geometry(

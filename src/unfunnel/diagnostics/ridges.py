@@ -69,7 +69,7 @@ def _finding(names: tuple[str, ...], coefficients: Floats, narrowing: float) -> 
     ratios = coefficients / coefficients[0]
     units = np.abs(np.abs(ratios) - 1) < 0.05
     terms = [
-        f"{'-' if ratio < 0 else '+'} {'' if unit else f'{abs(ratio):.3g} * '}{name}"
+        ("- " if ratio < 0 else "+ ") + (name if unit else f"{float(f'{abs(ratio):.3g}'):g} * {name}")
         for name, ratio, unit in zip(names, ratios, units, strict=True)
     ]
     formula = " ".join(terms if len(terms) <= 5 else [*terms[:4], "+ ..."])[2:]

@@ -10,8 +10,8 @@ from unfunnel.diagnostics.evidence import Evidence
 from unfunnel.diagnostics.findings import Finding, listed
 from unfunnel.diagnostics.sample import rows_of
 
-#: A variance is finite only below 0.5, and the estimate's own error is about 0.1.
-HEAVY_K = 0.4
+#: From 0.25 a square has no variance, so a standard deviation has no standard error.
+HEAVY_K = 0.3
 #: About the screen's tail weight for an exponential, whose k is 0.
 _SUSPECT_WEIGHT = 0.15
 _MOST_FITTED = 128
@@ -30,7 +30,7 @@ def heavy_tail_findings(evidence: Evidence) -> Iterator[Finding]:
             "heavy_tail",
             names,
             f"The tails of {listed(names)} are heavy: Pareto k is {shapes[worst]:.2f} for "
-            f"`{columns.name(worst)}`, and {2 * shapes[worst]:.2f} for its square. From about 0.5 on, even "
+            f"`{columns.name(worst)}`, and {2 * shapes[worst]:.2f} for its square. Past 0.5, even "
             "independent draws estimate a mean badly, and its standard error is itself unreliable. "
             "Report quantiles, not means and standard deviations.",
             ok=True,

@@ -49,12 +49,16 @@ def warn_unless_ok(fit: xr.DataTree, stacklevel: int = 1) -> None:
 
 
 def _run_findings(evidence: Evidence) -> Iterator[Finding]:
-    notes = [(str(kind), str(text)) for kind, text in json_attribute(evidence.fit, "notes", list) or ()]
-    if evidence.fit.attrs.get("partial") and "partial" not in dict(notes):
-        draws = counted(evidence.columns.draws, "draw")
-        notes.insert(0, ("partial", f"The run ended early, with {draws} a chain."))
-    for kind, text in notes:
-        yield Finding(kind, (), text, ok=kind == "restart")
+    notes: dict[str, list[str]] = {}
+    for note in json_attribute(evidence.fit, "notes", list) or ():
+        if isinstance(note, list) and len(note) == 2:
+            notes.setdefault(str(note[0]), []).append(str(note[1]))
+    if evidence.fit.attrs.get("partial"):
+        notes.setdefault(
+            "partial", [f"The run ended early, with {counted(evidence.columns.draws, 'draw')} a chain."]
+        )
+    for kind, sentences in notes.items():
+        yield Finding(kind, (), " ".join(sentences), ok=kind == "restart")
 
 
 def _geometry_findings(evidence: Evidence, troubled: bool) -> Iterator[Finding]:
