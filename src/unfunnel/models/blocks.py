@@ -11,19 +11,22 @@ from numpy.typing import ArrayLike, NDArray
 
 from unfunnel.arrays import Floats
 
-BLOCK_ROWS = 128
+
+def block_rows(dim: int) -> int:
+    return max(1, min(128, 2**17 // dim))
 
 
 def in_blocks(
     function: Callable[[Floats], Mapping[str, ArrayLike]], positions: Floats
 ) -> dict[str, NDArray[Any]]:
-    """`function` takes `BLOCK_ROWS` positions, and gives named arrays with a row for each."""
+    """`function` takes `block_rows` positions, and gives named arrays with a row for each."""
     values: dict[str, NDArray[Any]] = {}
-    for start in range(0, max(len(positions), 1), BLOCK_ROWS):
-        rows = positions[start : start + BLOCK_ROWS]
-        for name, block in function(np.resize(rows, (BLOCK_ROWS, positions.shape[1]))).items():
+    size = block_rows(positions.shape[1])
+    for start in range(0, max(len(positions), 1), size):
+        rows = positions[start : start + size]
+        for name, block in function(np.resize(rows, (size, positions.shape[1]))).items():
             array = np.asarray(block)
             if name not in values:
                 values[name] = np.empty((len(positions), *array.shape[1:]), array.dtype)
-            values[name][start : start + BLOCK_ROWS] = array[: len(rows)]
+            values[name][start : start + size] = array[: len(rows)]
     return values

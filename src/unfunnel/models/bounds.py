@@ -17,7 +17,7 @@ from unfunnel.arrays import Floats
 from unfunnel.jit import c_function
 from unfunnel.models.calling import NO_DENSITY, OK, Density
 from unfunnel.models.contract import Evaluator
-from unfunnel.models.pointers import ADDRESS_SIGNATURE, call_c, pointer
+from unfunnel.models.pointers import ADDRESS_SIGNATURE, call_c, function_address, pointer
 
 Bounds = Mapping[str, tuple[ArrayLike | None, ArrayLike | None]]
 
@@ -52,7 +52,7 @@ class BoundedEvaluator(Evaluator):
         self._inner = inner
         self._table = np.vstack([*limits, np.empty((3, len(limits.lower)))])
         self._context = np.array([*inner.density, len(limits.lower), self._table.ctypes.data], np.int64)
-        self.density = Density(_shim().address, self._context.ctypes.data)
+        self.density = Density(function_address(_shim().ctypes), self._context.ctypes.data)
 
     def raise_failure(self) -> None:
         self._inner.raise_failure()

@@ -80,7 +80,7 @@ class NativeEvaluator(Evaluator):
     def __init__(self, compiled: CFunc, dim: int, replays: Sequence[DensityFunction]) -> None:
         self._compiled, self._replays = compiled, replays
         self._position = np.zeros(dim)
-        self.density = Density(compiled.address, self._position.ctypes.data)
+        self.density = Density(function_address(compiled.ctypes), self._position.ctypes.data)
 
     def raise_failure(self) -> None:
         for replay in self._replays:

@@ -18,7 +18,7 @@ Dims = Mapping[str, Sequence[str | None]]
 _RESERVED = ("chain", "draw")
 
 
-def entry_name(name: str, index: Iterable[int], first_index: int = 0) -> str:
+def entry_name(name: str, index: Iterable[Any], first_index: int = 0) -> str:
     """Such as `m[0,2]`, from a zero-based index."""
     inside = ",".join(str(position + first_index) for position in index)
     return f"{name}[{inside}]" if inside else name
@@ -74,7 +74,7 @@ def storable_labels(dim: str, values: Any) -> NDArray[Any]:
     """Labels as numbers, dates or text, which is all that NetCDF and Zarr hold. Tuples become text."""
     if isinstance(values, str | Mapping | set) or not np.iterable(values):
         raise InputError(f"The labels of `{dim}` must be a sequence, not {values!r}.")
-    if getattr(getattr(values, "dtype", None), "kind", "O") in "biuf" and np.ndim(values) == 1:
+    if getattr(getattr(values, "dtype", None), "kind", "O") in "biuf" and getattr(values, "ndim", 0) == 1:
         return np.array(values)
     items = list(values)
     if all(isinstance(item, numbers.Real | np.bool_) for item in items):

@@ -19,6 +19,7 @@ from unfunnel.models.calling import NUMBA_SIGNATURE, OK, Density
 from unfunnel.models.contract import Evaluator
 from unfunnel.models.digests import digest
 from unfunnel.models.flat import FlatModel, Shapes
+from unfunnel.models.pointers import function_address
 
 _FUNNEL_SD = 3.0
 _GAMMA_SHAPE = 5.0
@@ -60,7 +61,7 @@ class Target(FlatModel):
 class _TargetEvaluator(Evaluator):
     def __init__(self, function: CFunc, context: Floats) -> None:
         self._context = context
-        self.density = Density(function.address, context.ctypes.data)
+        self.density = Density(function_address(function.ctypes), context.ctypes.data)
 
     def raise_failure(self) -> None:
         raise AssertionError("A built-in target never breaks.")

@@ -1,6 +1,7 @@
 """What models written in JAX have in common."""
 
 import functools
+import threading
 from abc import abstractmethod
 from collections.abc import Callable
 from typing import Any
@@ -15,6 +16,9 @@ from unfunnel.models.contract import Evaluator, Model
 from unfunnel.models.digests import behaviour_digest
 from unfunnel.models.evaluators import CallbackEvaluator
 from unfunnel.models.flat import Shapes, slices_of
+
+#: Held while a model runs as Python, since NumPyro has one stack of handlers for all threads.
+TRACING = threading.RLock()
 
 
 def float64() -> Any:
@@ -34,12 +38,13 @@ def _inline_cpu() -> Any:
     JAX's hands each call to another thread, which takes several times as long as a small gradient,
     and its switch for that is global.
     """
-    return xla_client.make_cpu_client(asynchronous=False).devices()[0]
+    client: Any = xla_client.make_cpu_client(asynchronous=False)
+    return client.devices()[0]
 
 
 def compile_on_cpu(function: Callable[[Any], Any], shape: tuple[int, ...]) -> Callable[[Floats], Any]:
     """Compile a function of one float64 array. The result can be called from any thread."""
-    with float64():
+    with TRACING, float64():
         executable = jax.jit(function).lower(jax.device_put(np.zeros(shape), _inline_cpu())).compile()
 
     def call(argument: Floats) -> Any:

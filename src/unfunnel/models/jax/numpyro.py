@@ -5,7 +5,6 @@ compile each of its operations one by one, which takes seconds.
 """
 
 import functools
-import threading
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
@@ -19,10 +18,10 @@ from numpyro.infer.util import constrain_fn, potential_energy, unconstrain_fn
 
 from unfunnel.arrays import Floats
 from unfunnel.errors import InputError
-from unfunnel.models.blocks import BLOCK_ROWS, in_blocks
+from unfunnel.models.blocks import block_rows, in_blocks
 from unfunnel.models.contract import Variable
 from unfunnel.models.flat import slices_of, total_size
-from unfunnel.models.jax.base import JaxModel, compile_on_cpu, float64, split
+from unfunnel.models.jax.base import TRACING, JaxModel, compile_on_cpu, float64, split
 from unfunnel.models.labels import entry_names, label, pointwise
 from unfunnel.models.recipes import function_name, pickled_by_value
 from unfunnel.models.refusals import discrete_latents
@@ -37,10 +36,9 @@ class NumpyroModel(JaxModel):
         self.name = function_name(function)
         self._shapes: dict[str, tuple[int, ...]] = {}
         self._batched: dict[frozenset[str], Callable[[Floats], Any]] = {}
-        self._lock = threading.Lock()
         variables: list[Variable] = []
         data: dict[str, Any] = {}
-        with float64():
+        with TRACING, float64():
             jax.eval_shape(lambda: self._survey(variables, data))
             if any(isinstance(value, jax.core.Tracer) for value in data.values()):
                 data = jax.jit(lambda: self._survey([], {}))()
@@ -97,10 +95,10 @@ class NumpyroModel(JaxModel):
 
     def constrain(self, positions: Floats, names: Collection[str], seed: int) -> dict[str, NDArray[Any]]:
         wanted = frozenset(names)
-        with self._lock:  # NumPyro's stack of handlers is shared by all threads
+        with TRACING:
             if wanted not in self._batched:
                 one = functools.partial(self.named_values, names=wanted)
-                self._batched[wanted] = compile_on_cpu(jax.vmap(one), (BLOCK_ROWS, self.dim))
+                self._batched[wanted] = compile_on_cpu(jax.vmap(one), (block_rows(self.dim), self.dim))
         values = in_blocks(self._batched[wanted], positions)
         return {
             variable.name: values[variable.name] for variable in self.variables if variable.name in values
@@ -120,7 +118,7 @@ class NumpyroModel(JaxModel):
 
     def unconstrain(self, values: Mapping[str, ArrayLike], fallback: Floats) -> Floats:
         starts = checked_starts(self, values)
-        with self._lock, float64():
+        with TRACING, float64():
             moved, reached = self._move(fallback, starts)
         position = np.array(moved)
         for name, where in slices_of(self._shapes).items():

@@ -17,8 +17,8 @@ from pytensor.tensor.elemwise import Elemwise
 
 from unfunnel.arrays import Floats
 from unfunnel.errors import InputError
-from unfunnel.models.blocks import BLOCK_ROWS
-from unfunnel.models.flat import Shapes, slices_of
+from unfunnel.models.blocks import block_rows
+from unfunnel.models.flat import Shapes, slices_of, total_size
 
 # Numba takes a few seconds over even a small graph. NumPy is quicker for a run of 4,000 draws unless
 # each draw needs more calls into Python than this.
@@ -46,7 +46,8 @@ class Graphs:
         self._checks = (
             "local_check_parameter_to_ninf_switch" if check_bounds else "local_remove_check_parameter"
         )
-        self.position = pt.tensor("position", dtype="float64", shape=(sum(map(math.prod, shapes.values())),))
+        self._dim = total_size(shapes)
+        self.position = pt.tensor("position", dtype="float64", shape=(self._dim,))
         self._pieces = {
             value: value.type.filter_variable(self.position[where].reshape(shape).astype(value.dtype))
             for value, shape, where in zip(values, shapes.values(), slices_of(shapes).values(), strict=True)
@@ -71,7 +72,7 @@ class Graphs:
     def density(self, log_density: Any) -> Gradient:
         log_density = rewrite_pregrad(log_density)
         try:
-            gradients = pt.grad(log_density, self._values, disconnected_inputs="ignore")
+            gradients: Any = pt.grad(log_density, self._values, disconnected_inputs="ignore")
         except (NotImplementedError, pytensor.gradient.NullTypeGradError) as error:
             raise InputError(
                 f"The sampler needs the model's gradient, which PyTensor cannot take: {error}"
@@ -88,16 +89,19 @@ class Graphs:
 
     def interpreted(self, outputs: Sequence[Any]) -> Callable[[Floats], list[Any]]:
         """For a few calls: nothing is compiled."""
-        return self._function(self.position, outputs, "FAST_COMPILE")  # type: ignore[no-any-return]
+        return self._function(self.position, outputs, "FAST_COMPILE")
 
     def batched(self, outputs: Mapping[str, Any]) -> Callable[[Floats], dict[str, Any]]:
-        """A function of `BLOCK_ROWS` positions. It is not thread-safe."""
-        stable = rewrite_graph(list(outputs.values()), include=("canonicalize", "stabilize", self._checks))
+        """A function of `block_rows` positions. It is not thread-safe."""
+        stable: Any = rewrite_graph(
+            list(outputs.values()), include=("canonicalize", "stabilize", self._checks)
+        )
         if _python_calls(stable) <= _MOST_PYTHON_CALLS:
-            block = pt.tensor("block", dtype="float64", shape=(BLOCK_ROWS, *self.position.type.shape))
+            size = block_rows(self._dim)
+            block = pt.tensor("block", dtype="float64", shape=(size, self._dim))
             # An output that does not depend on the position comes back without the block's axis.
             batches = [
-                batch if batch.ndim > output.ndim else pt.broadcast_to(batch, (BLOCK_ROWS, *batch.shape))
+                batch if batch.ndim > output.ndim else pt.broadcast_to(batch, (size, *batch.shape))
                 for output, batch in zip(stable, vectorize_graph(stable, {self.position: block}), strict=True)
             ]
             whole = self._function(block, batches, "FAST_COMPILE")

@@ -15,6 +15,7 @@ from unfunnel.models.calling import Density
 from unfunnel.models.contract import Evaluator, Model, Variable
 from unfunnel.models.digests import digest
 from unfunnel.models.labels import Coords, Dims, label
+from unfunnel.models.pointers import function_address
 from unfunnel.models.refusals import no_parameters
 from unfunnel.models.stan.calls import Context, density_shim
 from unfunnel.models.stan.columns import Output, name_coordinates, outputs_of
@@ -33,7 +34,7 @@ def outputs_in(handle: Any) -> dict[str, Output]:
 class _StanEvaluator(Evaluator):
     def __init__(self, context: Context) -> None:
         self._context = context
-        self.density = Density(density_shim().address, context.words.ctypes.data)
+        self.density = Density(function_address(density_shim().ctypes), context.words.ctypes.data)
 
     def last_refusal(self) -> str:
         return self._context.message()

@@ -30,7 +30,7 @@ class Rows:
 
     def __call__(self, positions: Floats, blocks: int, seed: int = 0) -> tuple[Floats, Flags]:
         """The first `blocks` blocks at each position, and the rows in which a block failed and is NaN."""
-        positions = np.require(positions, np.float64, "CW")
+        positions = np.require(positions, np.float64, ["C", "W"])
         rows = np.empty((len(positions), self._widths[blocks]))
         writers = self._writers_for(blocks)
         if writers:
