@@ -10,7 +10,8 @@ from unfunnel.models.function import from_function
 from unfunnel.models.jax.load import from_jax, from_numpyro
 from unfunnel.models.pymc.load import from_pymc
 from unfunnel.models.stan.load import from_bridgestan, from_stan
-from unfunnel.run.sampling import sample
+from unfunnel.run.many import sample_many
+from unfunnel.run.sampling import resume, sample
 from unfunnel.warmup.methods import HMC, NUTS
 
 __all__ = [
@@ -28,6 +29,8 @@ __all__ = [
     "from_pymc",
     "from_stan",
     "geometry",
+    "resume",
     "sample",
+    "sample_many",
     "targets",
 ]

@@ -1,59 +1,122 @@
-"""Gathers one chain's draws as they come, and turns them into named values."""
+"""What is kept of the draws as they come: tables of values, and a bounded digest of each chain."""
 
-from collections.abc import Sequence
-from typing import Any
+import math
+import threading
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from unfunnel.arrays import Floats
 from unfunnel.kernel.chain import MOST_DIVERGENCE_STARTS, Draws
-from unfunnel.kernel.orbit import RECORD
 from unfunnel.models.contract import Model
+from unfunnel.run.batches import add_draws, new_moments
+
+Arrays = dict[str, NDArray[Any]]
 
 
-def block_length(dim: int) -> int:
-    """Named values are made a block of draws at a time, which bounds the memory for positions."""
-    return max(1, min(1000, 2**20 // dim))
+def draw_width(model: Model) -> int:
+    """The most numbers that one draw can become."""
+    drawn = (variable for variable in model.variables if variable.role not in ("observed", "constant"))
+    return max(model.dim, sum(math.prod(variable.shape) for variable in drawn))
 
 
-def thinning(dim: int, chains: int, draws: int) -> int:
-    """One draw in this many keeps its unconstrained position and gradient.
+def block_length(model: Model) -> int:
+    """Named values are made a block of draws at a time. Blocks start at fixed draws and have seeds of
+    their own, so generated quantities do not depend on where a run was cut."""
+    return max(1, min(250, 2**20 // draw_width(model)))
 
-    It is odd, or a chain that flips its sign at every draw would show only one side.
+
+def thinning(dim: int, chains: int, count: int) -> int:
+    """One draw in this many keeps its unconstrained position and gradient, in a run of `count` draws.
+
+    A power of three: a longer run keeps some of a shorter one's, and a chain that flips its sign at
+    every draw shows both sides.
     """
-    kept = max(2, min(300, 2**18 // (dim * chains)))
-    return (draws // kept) | 1
+    most, stride = max(5, min(600, 2**19 // (dim * chains))), 1
+    while count // stride > most:
+        stride *= 3
+    return stride
 
 
-class Collector:
-    """Blocks start at fixed draws and have seeds of their own, so generated quantities do not
-    depend on how the run was cut into jobs."""
+class Table:
+    """Named arrays with dimensions `(chain, draw, ...)`, for the draws from `first` on."""
 
-    def __init__(self, model: Model, names: Sequence[str], seed: int, chain: int, thin: int) -> None:
-        self._model, self._names, self._seed, self._chain, self._thin = model, names, seed, chain, thin
-        empty = np.zeros((0, model.dim))
-        self.count = 0
-        self.records, self.positions, self.gradients = [np.zeros(0, RECORD)], [empty], [empty]
-        self.divergence_starts: Floats = empty
-        self.values: list[dict[str, NDArray[Any]]] = []
-        self._waiting: list[Floats] = [empty]
+    def __init__(self, chains: int, first: int = 0) -> None:
+        self.first, self._chains, self._room = first, chains, 0
+        self._arrays: Arrays = {}
+        self._lock = threading.Lock()
 
-    def add(self, draws: Draws) -> None:
-        """Take draws that do not cross the end of a block."""
-        self.records.append(draws.records)
-        self.positions.append(draws.positions[(-self.count - 1) % self._thin :: self._thin].copy())
-        self.gradients.append(draws.gradients)
+    def reserve(self, room: int) -> None:
+        if room > self._room:
+            self._room = room
+            for name, array in self._arrays.items():
+                self._arrays[name] = self._empty(array.shape[2:], array.dtype)
+                self._arrays[name][:, : array.shape[1]] = array
+
+    def put(self, chain: int, start: int, values: Mapping[str, NDArray[Any]]) -> None:
+        """Threads may call this at once."""
+        with self._lock:
+            for name, rows in values.items():
+                if (array := self._arrays.get(name)) is None:
+                    array = self._arrays[name] = self._empty(rows.shape[1:], rows.dtype)
+                elif array.dtype != rows.dtype and not np.can_cast(rows.dtype, array.dtype):
+                    # An integer quantity that failed at some draw is NaN there.
+                    array = self._arrays[name] = array.astype(rows.dtype)
+                array[chain, start - self.first : start - self.first + len(rows)] = rows
+
+    def until(self, end: int) -> Arrays:
+        return {name: array[:, : end - self.first] for name, array in self._arrays.items()}
+
+    def _empty(self, shape: tuple[int, ...], dtype: np.dtype) -> NDArray[Any]:
+        return np.empty((self._chains, self._room, *shape), dtype)
+
+
+@dataclass
+class Digest:
+    """All that is remembered of one chain's unconstrained draws. Its size is bounded.
+
+    `positions` and `gradients` are the thinned sample, `open_block` the positions since the last whole
+    block, and `moments` the batches, where those are kept.
+    """
+
+    positions: Floats
+    gradients: Floats
+    divergence_starts: Floats
+    open_block: Floats
+    moments: Floats | None
+
+    @classmethod
+    def empty(cls, dim: int, with_batches: bool) -> Self:
+        none = np.zeros((0, dim))
+        return cls(none, none, none, none, new_moments(dim) if with_batches else None)
+
+    def thin_out(self, factor: int) -> None:
+        self.positions = self.positions[factor - 1 :: factor]
+        self.gradients = self.gradients[factor - 1 :: factor]
+
+    def add(self, draws: Draws, count: int, stride: int) -> None:
+        """Take the draws that follow the first `count`. Their gradients are already thinned."""
+        self.positions = np.concatenate([self.positions, draws.positions[(-count - 1) % stride :: stride]])
+        self.gradients = np.concatenate([self.gradients, draws.gradients])[: len(self.positions)]
         starts = np.concatenate([self.divergence_starts, draws.divergence_starts])
         self.divergence_starts = starts[:MOST_DIVERGENCE_STARTS]
-        self._waiting.append(draws.positions)
-        self.count += len(draws.records)
-        if self.count % block_length(self._model.dim) == 0:
-            self.flush()
+        if self.moments is not None:
+            add_draws(self.moments, count, draws.positions)
 
-    def flush(self) -> None:
-        positions, self._waiting = np.concatenate(self._waiting), self._waiting[:1]
-        if len(positions) or not self.values:
-            key = (self._chain, 1 + (self.count - len(positions)) // block_length(self._model.dim))
-            (seed,) = np.random.SeedSequence(self._seed, spawn_key=key).generate_state(1)
-            self.values.append(self._model.constrain(positions, self._names, int(seed)))
+    def whole_blocks(self, positions: Floats, length: int) -> Iterator[Floats]:
+        """The blocks that these further positions complete. What is left over stays open."""
+        if len(self.open_block):
+            positions = np.concatenate([self.open_block, positions])
+        end = len(positions) - len(positions) % length
+        self.open_block = positions[end:].copy()
+        return (positions[first : first + length] for first in range(0, end, length))
+
+
+def first_draws(draws: Draws, count: int) -> Draws:
+    """The draws cut short, but for their thinned gradients, which `Digest.add` cuts."""
+    records = draws.records[:count]
+    starts = draws.divergence_starts[: np.count_nonzero(records["diverging"])]
+    return Draws(records, draws.positions[:count], draws.gradients, starts)

@@ -1,21 +1,28 @@
-"""The result tree, in the layout that ArviZ expects."""
+"""The result tree, in the layout that ArviZ expects, from plain arrays."""
 
 import functools
 import importlib.metadata
+import json
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 import xarray as xr
+from numpy.typing import NDArray
+from xarray.indexes import PandasIndex
 
+from unfunnel.arrays import Floats
 from unfunnel.kernel.layers import Map
 from unfunnel.kernel.storage import array_dims, map_to_arrays
 from unfunnel.models.contract import Model, Variable
-from unfunnel.run.collector import Collector
+from unfunnel.run.batches import batch_size
+from unfunnel.run.settings import Settings
+from unfunnel.run.state import State
 
 FORMAT_VERSION = 1
 
-_STATS = (
+STATS = (
     "lp",
     "energy",
     "diverging",
@@ -26,7 +33,7 @@ _STATS = (
     "reached_max_treedepth",
     "refinement",
 )
-_GROUPS = {
+GROUP_OF_ROLE = {
     "parameter": "posterior",
     "derived": "posterior",
     "log_likelihood": "log_likelihood",
@@ -34,6 +41,66 @@ _GROUPS = {
     "constant": "constant_data",
 }
 _DRAWS = ("chain", "draw")
+
+Entries = dict[str, tuple[tuple[str, ...], NDArray[Any]]]
+Notes = Sequence[tuple[str, str]]
+
+
+class Unconstrained(NamedTuple):
+    """What a result keeps of the draws on the sampler's own scale.
+
+    `positions` and `gradients` have shape `(chain, kept draw, dim)`, for the draws `stride - 1`,
+    `2·stride - 1` and so on. `batches` holds means and variances of shape `(chain, batch, dim)`, and
+    the batch size.
+    """
+
+    map: Map
+    stride: int
+    positions: Floats
+    gradients: Floats
+    divergence_starts: Floats
+    batches: tuple[Floats, Floats, int] | None = None
+
+
+def build_result(
+    model: Model,
+    kept: Sequence[Variable],
+    values: Mapping[str, NDArray[Any]],
+    stats: Mapping[str, NDArray[Any]],
+    unconstrained: Unconstrained,
+    attrs: Mapping[str, Any],
+) -> xr.DataTree:
+    """`values` has an array of shape `(chain, draw, ...)` for each of `kept`. No array is copied."""
+    groups = draw_groups(model, kept, values, stats) | inner_groups(unconstrained, model.coordinate_names())
+    return tree_of(groups, attrs)
+
+
+def result_attrs(
+    model: Model, kept: Sequence[Variable], settings: Settings, gradients: int, warmup: int, notes: Notes
+) -> dict[str, Any]:
+    """A run is partial if it has a note of that kind."""
+    return model_attrs(model, kept) | run_attrs(settings, gradients, warmup, notes)
+
+
+def model_attrs(model: Model, kept: Sequence[Variable]) -> dict[str, Any]:
+    return {
+        "model": model.name,
+        "parameters": json.dumps([variable.name for variable in kept if variable.role == "parameter"]),
+        "first_index": model.first_index,
+    }
+
+
+def run_attrs(settings: Settings, gradients: int, warmup: int, notes: Notes) -> dict[str, Any]:
+    return {
+        "format_version": FORMAT_VERSION,
+        "unfunnel_version": package_version(),
+        "seed": int(settings.seed),
+        "settings": settings.to_json(),
+        "n_gradients": int(gradients),
+        "n_warmup": int(warmup),
+        "partial": int("partial" in dict(notes)),
+        "notes": json.dumps(notes),
+    }
 
 
 @functools.cache
@@ -44,46 +111,87 @@ def package_version() -> str:
         return "unknown"
 
 
-def build_result(
+def tree_of(groups: Mapping[str, xr.Dataset], attrs: Mapping[str, Any]) -> xr.DataTree:
+    tree = xr.DataTree(children={name: xr.DataTree(group) for name, group in groups.items()})
+    tree.attrs = dict(attrs)
+    return tree
+
+
+def draw_groups(
     model: Model,
     kept: Sequence[Variable],
-    collectors: Sequence[Collector],
-    map: Map,
-    thin: int,
-    attrs: Mapping[str, Any],
-) -> xr.DataTree:
-    """Chains of unequal length, as after Ctrl-C, are cut to the shortest."""
-    count = min(collector.count for collector in collectors)
+    values: Mapping[str, NDArray[Any]],
+    stats: Mapping[str, NDArray[Any]],
+) -> dict[str, xr.Dataset]:
+    """The groups that grow with the draws, and the model's data."""
+    entries: dict[str, Entries] = {"posterior": {}}
+    for name, _, dims, role in kept:
+        entries.setdefault(GROUP_OF_ROLE[role], {})[name] = ((*_DRAWS, *dims), values[name])
+    entries["sample_stats"] = {name: (_DRAWS, column) for name, column in stats.items()}
+    for name, _, dims, role in model.variables:
+        if role in ("observed", "constant"):
+            entries.setdefault(GROUP_OF_ROLE[role], {})[name] = (dims, model.data[name])
+    sizes = dict(zip(_DRAWS, stats["lp"].shape, strict=True))
+    axes = _Axes(model.coords)
+    return {name: axes.dataset(each, sizes if name == "posterior" else {}) for name, each in entries.items()}
 
-    def gather(parts: Sequence[Sequence[np.ndarray]], rows: int = count) -> np.ndarray:
-        return np.stack([(chain[0] if len(chain) == 1 else np.concatenate(chain))[:rows] for chain in parts])
 
-    variables: dict[str, dict[str, Any]] = {"posterior": {}}
-    for variable in kept:
-        values = gather([[block[variable.name] for block in each.values] for each in collectors])
-        variables.setdefault(_GROUPS[variable.role], {})[variable.name] = ((*_DRAWS, *variable.dims), values)
-    records = gather([each.records for each in collectors])
-    variables["sample_stats"] = {name: (_DRAWS, records[name].copy()) for name in _STATS}
-    for variable in model.variables:
-        if variable.role in ("observed", "constant"):
-            entry = (variable.dims, model.data[variable.name])
-            variables.setdefault(_GROUPS[variable.role], {})[variable.name] = entry
-
-    groups = {name: _labelled(entries, model.coords) for name, entries in variables.items()}
+def inner_groups(unconstrained: Unconstrained, coordinates: Sequence[str]) -> dict[str, xr.Dataset]:
+    """The groups by which a result explains itself."""
+    map, stride, positions, gradients, starts, batches = unconstrained
+    numbers = stride * np.arange(1, positions.shape[1] + 1) - 1
+    axes = _Axes({"draw": numbers, "coordinate": np.array(coordinates, object)})
     dims = (*_DRAWS, "coordinate")
-    unconstrained = {
-        "position": (dims, gather([each.positions for each in collectors], count // thin)),
-        "gradient": (dims, gather([each.gradients for each in collectors], count // thin)),
-        "divergence_start": (("divergence", "coordinate"), np.concatenate([c.divergence_starts for c in collectors])),
+    sample = {"position": (dims, positions), "gradient": (dims, gradients)}
+    groups = {
+        "unconstrained": axes.dataset(sample | {"divergence_start": (("divergence", "coordinate"), starts)}),
+        "map": xr.Dataset({name: (array_dims(name), array) for name, array in map_to_arrays(map).items()}),
     }
-    labels = {"draw": np.arange(thin - 1, count, thin), "coordinate": np.array(model.coordinate_names(), object)}
-    groups["unconstrained"] = xr.Dataset(unconstrained, labels)
-    groups["map"] = xr.Dataset({name: (array_dims(name), array) for name, array in map_to_arrays(map).items()})
-    stamp = {"format_version": FORMAT_VERSION, "unfunnel_version": package_version()}
-    children = {name: xr.DataTree(group) for name, group in groups.items()}
-    return xr.DataTree(xr.Dataset(attrs=stamp | dict(attrs)), children)
+    if batches:
+        dims = ("chain", "batch", "coordinate")
+        groups["batches"] = axes.dataset({"mean": (dims, batches[0]), "variance": (dims, batches[1])})
+        groups["batches"].attrs["batch_size"] = batches[2]
+    return groups
 
 
-def _labelled(entries: Mapping[str, Any], labels: Mapping[str, Any]) -> xr.Dataset:
-    sizes = {dim: size for dims, values in entries.values() for dim, size in zip(dims, np.shape(values), strict=True)}
-    return xr.Dataset(entries, {dim: labels.get(dim, np.arange(size)) for dim, size in sizes.items()})
+def unconstrained_of(state: State) -> Unconstrained:
+    digests, size, batches = state.digests, batch_size(state.count), None
+    if moments := [each.moments[: state.count // size] for each in digests if each.moments is not None]:
+        means, variances = (np.stack([each[:, part] for each in moments]) for part in range(2))
+        variances /= size
+        batches = means, variances, size
+    return Unconstrained(
+        state.tuning.map,
+        state.stride,
+        np.stack([each.positions for each in digests]),
+        np.stack([each.gradients for each in digests]),
+        np.concatenate([each.divergence_starts for each in digests]),
+        batches,
+    )
+
+
+class _Axes:
+    """Labels for dimensions. Indexes are slow to build, so groups share them."""
+
+    def __init__(self, labels: Mapping[str, Any]) -> None:
+        self._labels = labels
+        self._built: dict[tuple[str, int], tuple[PandasIndex, Any]] = {}
+
+    def dataset(self, entries: Entries, sizes: Mapping[str, int] | None = None) -> xr.Dataset:
+        found = {
+            dim: size
+            for dims, array in entries.values()
+            for dim, size in zip(dims, np.shape(array), strict=True)
+        }
+        axes = {dim: self._axis(dim, size) for dim, size in {**(sizes or {}), **found}.items()}
+        indexes = {dim: index for dim, (index, _) in axes.items()}
+        return xr.Dataset(
+            entries, xr.Coordinates({dim: labels for dim, (_, labels) in axes.items()}, indexes)
+        )
+
+    def _axis(self, dim: str, size: int) -> tuple[PandasIndex, Any]:
+        if (dim, size) not in self._built:
+            labels = self._labels[dim] if dim in self._labels else np.arange(size)
+            index = PandasIndex(pd.Index(labels, labels.dtype), dim, labels.dtype)
+            self._built[dim, size] = index, index.create_variables()[dim]
+        return self._built[dim, size]

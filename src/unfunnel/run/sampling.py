@@ -1,32 +1,28 @@
-"""`sample`: from a model to a result."""
+"""`sample` and `resume`: from a model to a result."""
 
 import dataclasses
 import json
 import os
-import secrets
-import time
-from collections.abc import Mapping, Sequence
+import warnings
+from collections.abc import Iterable, Sequence
+from contextlib import ExitStack
 from typing import Any
 
-import numpy as np
 import xarray as xr
-from numpy.typing import ArrayLike
 
+from unfunnel.diagnostics.findings import Finding, SamplingWarning, Verdict
+from unfunnel.diagnostics.verdict import diagnose
 from unfunnel.errors import InputError
-from unfunnel.kernel.chain import Advance, state_of
-from unfunnel.kernel.layers import identity_map
-from unfunnel.models.contract import Model, Variable
-from unfunnel.run.collector import Collector, block_length, thinning
-from unfunnel.run.result import build_result
-from unfunnel.run.workers import Workers
-from unfunnel.warmup.methods import HMC, NUTS, check_count
-from unfunnel.warmup.schedule import Tuning, warm_up
-from unfunnel.warmup.start import check_gradient, first_site
-
-Init = Mapping[str, ArrayLike]
-
-# Chains take turns for about this long, so that they stay level when a run is cut short.
-_ROUND_SECONDS = 0.3
+from unfunnel.models.contract import Evaluator, Model
+from unfunnel.run.driver import check_executor, drive
+from unfunnel.run.folder.layout import Folder
+from unfunnel.run.precision import within_reach
+from unfunnel.run.room import check_disk, check_memory, draw_bytes
+from unfunnel.run.settings import Engine, Init, Request, checked_settings, inits_for, kept_variables
+from unfunnel.run.starting import find_start, read_earlier
+from unfunnel.run.state import Start
+from unfunnel.run.stopping import Stop
+from unfunnel.warmup.methods import HMC, NUTS
 
 
 def sample(
@@ -38,97 +34,145 @@ def sample(
     warmup: int | None = None,
     init: Init | Sequence[Init] | None = None,
     method: NUTS | HMC | None = None,
+    tuning: xr.DataTree | None = None,
     cores: int | None = None,
+    executor: Any = None,
     progress: bool | None = None,
-    var_names: Sequence[str] | None = None,
+    engine: Engine = "native",
+    var_names: Iterable[str] | None = None,
     log_likelihood: bool = False,
+    until_ess: float | None = None,
+    max_seconds: float | None = None,
+    store: str | os.PathLike[str] | None = None,
 ) -> xr.DataTree:
-    """Draw from a model's posterior."""
-    seed = secrets.randbits(32) if seed is None else seed
-    check_count("draws", draws, 1)
-    check_count("chains", chains, 1)
-    check_count("seed", seed, 0, 2**63 - 1)
-    kept = _kept_variables(model, var_names, log_likelihood)
-    inits = [init] * chains if init is None or isinstance(init, Mapping) else list(init)
-    threads = min(chains, cores or (1 if model.holds_gil else os.cpu_count() or 1))
-    thin = thinning(model.dim, chains, draws)
-    names = [variable.name for variable in kept]
-    collectors = [Collector(model, names, seed, chain, thin) for chain in range(chains)]
-    tuning = None
-    with Workers(model, chains, threads, lambda counts: None) as workers:
-        try:
-            began = time.perf_counter()
-            tuning = _tune(model, workers, seed, inits, method, warmup)
-            _draw(model, workers, tuning, collectors, draws, thin, time.perf_counter() - began)
-        except KeyboardInterrupt:
-            workers.halt()
-        workers.map(Collector.flush, collectors)
-    described = {"name": "adaptive"}
-    if method is not None:
-        described = {"name": type(method).__name__.lower(), **dataclasses.asdict(method)}
-    settings = {"draws": draws, "chains": chains, "warmup": warmup, "method": described}
-    attrs = {
-        "model": model.name,
-        "seed": int(seed),
-        "settings": json.dumps(settings, default=lambda number: number.item()),
-        "n_gradients": workers.gradients,
-        "n_warmup": tuning.transitions if tuning else 0,
-        "parameters": json.dumps([variable.name for variable in kept if variable.role == "parameter"]),
-        "first_index": model.first_index,
-        "partial": int(min(collector.count for collector in collectors) < draws),
-        "notes": json.dumps(tuning.notes if tuning else []),
-    }
-    return build_result(model, kept, collectors, tuning.map if tuning else identity_map(model.dim), thin, attrs)
+    """Draw from a model's posterior.
+
+    Ctrl-C ends the run and returns the draws so far, with `attrs["partial"]` set.
+
+    Args:
+        model: From `from_stan`, `from_pymc`, `from_numpyro`, `from_jax` or `from_function`.
+        draws: Draws for each chain, after warm-up. With `until_ess`, the fewest.
+        chains: How many chains to run.
+        seed: Fixes every draw. Without one, a seed is chosen and kept in `attrs["seed"]`.
+        warmup: Exactly this many warm-up transitions a chain. None stops when tuned.
+        init: Starting values by name, on the constrained scale: one mapping, or one for each chain.
+            Parameters that it leaves out start at random.
+        method: None learns the geometry and chooses everything. `NUTS(...)` and `HMC(...)` are the
+            classical samplers.
+        tuning: An earlier fit of this model to similar data. Warm-up begins from its map and its last
+            draws.
+        cores: Threads on this machine. None takes all that the process may use, or one for a model
+            that holds the GIL. It changes no draw.
+        executor: A Dask client whose workers run the chains. It changes no draw.
+        progress: Whether to show bars. None shows them in a terminal or a notebook.
+        engine: "jax" runs many chains of a JAX or NumPyro model in step, on a GPU where there is one.
+        var_names: The variables to keep. The verdict still covers every parameter.
+        log_likelihood: Whether to add the pointwise log likelihood, which `arviz.loo` needs.
+        until_ess: Go on past `draws` until every parameter has this bulk and tail ESS.
+        max_seconds: Stop after this long, warm-up included, with the draws so far.
+        store: A new folder that draws and checkpoints stream to, and that `resume` continues from. The
+            result then reads its draws from there.
+
+    Returns:
+        A tree with the groups that ArviZ expects: `posterior`, `sample_stats` and so on.
+
+    Raises:
+        UnfunnelError: For a bad argument, before any sampling, or a run that cannot go on. An error
+            in the model's own code is raised as it is.
+
+    Warns:
+        SamplingWarning: Once, when `diagnose` finds that the draws should not be trusted.
+    """
+    given = locals()
+    request = Request(*(given[name] for name in Request._fields))
+    with Stop() as stop:
+        fit = perform(model, request, stop)
+        verdict = verdict_on(fit, store is not None, stop)
+    _warn_unless_ok(verdict)
+    return fit
 
 
-def _kept_variables(model: Model, var_names: Sequence[str] | None, log_likelihood: bool) -> list[Variable]:
-    kept = [variable for variable in model.variables if variable.role in ("parameter", "derived")]
-    if var_names is not None:
-        if unknown := set(var_names) - {variable.name for variable in kept}:
-            raise InputError(f"`var_names` has {sorted(unknown)}, which the model lacks.")
-        kept = [variable for variable in kept if variable.name in var_names]
-    return kept + [variable for variable in model.variables if log_likelihood and variable.role == "log_likelihood"]
-
-
-def _tune(
+def resume(
+    store: str | os.PathLike[str],
     model: Model,
-    workers: Workers,
-    seed: int,
-    inits: Sequence[Init | None],
-    method: NUTS | HMC | None,
-    length: int | None,
-) -> Tuning:
-    def run(jobs: Sequence[Any]) -> list[Any]:
-        outcomes = workers.run(jobs)
-        if workers.halted:
-            raise KeyboardInterrupt
-        return outcomes
+    draws: int | None = None,
+    *,
+    until_ess: float | None = None,
+    max_seconds: float | None = None,
+    cores: int | None = None,
+    executor: Any = None,
+    progress: bool | None = None,
+) -> xr.DataTree:
+    """Continue the run in a folder that `sample(store=...)` wrote, with the same bits as an unbroken one.
 
-    seeds = [np.random.SeedSequence(seed, spawn_key=(chain, 0)) for chain in range(len(inits))]
-    rngs = [np.random.Generator(np.random.SFC64(each)) for each in seeds]
-    sites = [
-        first_site(model, workers.probe, workers.last_refusal, rng, init)
-        for rng, init in zip(rngs, inits, strict=True)
-    ]
-    check_gradient(model, workers.probe, sites[0], rngs[0])
-    return warm_up(model, run, sites, [state_of(rng) for rng in rngs], method, length)
+    Args:
+        store: The run's folder.
+        model: The same model, with the same data.
+        draws: Draws for each chain in all, which may be more than were first asked for.
+        until_ess: As for `sample`. If neither this nor `draws` is given, the run keeps its goal.
+        max_seconds: A limit for this call alone.
+        cores: As for `sample`, like `executor` and `progress`.
+    """
+    request = Request(cores=cores, executor=executor, progress=progress)
+    checked_settings(model, request)
+    check_executor(executor)
+    with Stop() as stop, Folder(store) as folder:
+        origin = folder.reopen(model)
+        changes: dict[str, Any] = {"max_seconds": max_seconds}
+        if draws is not None or until_ess is not None:
+            changes |= {"draws": folder.settings.draws if draws is None else draws, "until_ess": until_ess}
+        settings = dataclasses.replace(folder.settings, **changes)
+        done = 0 if isinstance(origin, Start) else origin.count
+        if draws is not None and draws < done:
+            raise InputError(f"`draws` counts all the draws of a chain, and this run already has {done:,}.")
+        check_disk(
+            folder.path, draw_bytes(kept_variables(model, settings), settings.chains, settings.draws - done)
+        )
+        folder.change(settings, origin)
+        stop.allow(max_seconds)
+        fit = drive(model, settings, request, lambda evaluator: origin, folder, stop)
+        verdict = verdict_on(fit, True, stop)
+    _warn_unless_ok(verdict)
+    return fit
 
 
-def _draw(
-    model: Model,
-    workers: Workers,
-    tuning: Tuning,
-    collectors: Sequence[Collector],
-    draws: int,
-    thin: int,
-    warmup_seconds: float,
-) -> None:
-    chains, done, block = tuning.chains, 0, block_length(model.dim)
-    pace = warmup_seconds / tuning.transitions if tuning.transitions else _ROUND_SECONDS
-    while done < draws and not workers.halted:
-        count = min(draws - done, block - done % block, max(1, int(_ROUND_SECONDS / pace)))
-        began = time.perf_counter()
-        outcomes = workers.run([Advance(chain, tuning.map, tuning.orbit, count, gradient_every=thin) for chain in chains])
-        pace = (time.perf_counter() - began) / count
-        chains, done = [chain for chain, _ in outcomes], done + count
-        workers.map(Collector.add, collectors, [made for _, made in outcomes])
+def perform(model: Model, request: Request, stop: Stop) -> xr.DataTree:
+    """Check a request and carry it out, without the verdict."""
+    settings = checked_settings(model, request)
+    kept = kept_variables(model, settings)
+    size = draw_bytes(kept, settings.chains, settings.draws)
+    check_memory(model.dim, settings.chains, size if request.store is None else 0)
+    check_executor(request.executor)
+    inits = inits_for(request.init, settings.chains)
+    earlier = None if request.tuning is None else read_earlier(request.tuning, model, settings.chains)
+    stop.allow(settings.max_seconds)
+    if settings.engine == "jax":
+        raise InputError('`engine="jax"` is not available yet.')
+    with ExitStack() as stack:
+        folder = None if request.store is None else stack.enter_context(Folder(request.store, new=True))
+        if folder:
+            check_disk(folder.path, size)
+
+        def origin(evaluator: Evaluator) -> Start:
+            start = find_start(model, evaluator, settings.seed, inits, earlier)
+            if folder:
+                folder.begin(model, kept, settings, start)
+            return start
+
+        return drive(model, settings, request, origin, folder, stop)
+
+
+def verdict_on(fit: xr.DataTree, on_disk: bool, stop: Stop) -> Verdict:
+    """After Ctrl-C there is no time for more than the run's own notes."""
+    try:
+        with stop.at_once():
+            return diagnose(within_reach(fit) if on_disk else fit)
+    except KeyboardInterrupt:
+        notes = dict(json.loads(fit.attrs["notes"]))
+        text = notes.get("partial", "The run is complete, but its checks were interrupted.")
+        return Verdict((Finding("partial", (), f"{text} `diagnose` checks the draws.", ok=False),))
+
+
+def _warn_unless_ok(verdict: Verdict) -> None:
+    if not verdict.ok:
+        warnings.warn(str(verdict), SamplingWarning, stacklevel=3)

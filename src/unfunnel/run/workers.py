@@ -1,100 +1,123 @@
-"""Threads that run one job for each chain, and stop at once when told to."""
+"""Threads that run a round of jobs, and halt them when the run should stop."""
 
-import functools
+import itertools
 import queue
-import sys
-from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import ExitStack
-from typing import Any, Self
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, Self
 
 import numpy as np
-from threadpoolctl import ThreadpoolController
 
-from unfunnel.arrays import Floats
+from unfunnel.arrays import Integers
 from unfunnel.kernel.system import GRADIENTS, HALT, MODEL_BROKE, N_SIGNALS, TRANSITIONS
 from unfunnel.models.contract import Evaluator, Model
+from unfunnel.run.blas import ONE_BLAS_THREAD
+from unfunnel.run.stopping import Stop
 
-_LOOK_EVERY = 0.1
-# Rows of signals this long lie on different cache lines.
-_SIGNAL_ROW = max(16, N_SIGNALS)
+#: Seconds between the main thread's looks at the clock, Ctrl-C and progress.
+LOOK_EVERY = 0.05
 
-
-@functools.lru_cache(maxsize=1)
-def _blas_pools(n_modules: int) -> ThreadpoolController:
-    """Looking for the pools takes milliseconds, and only an import can bring a new one."""
-    return ThreadpoolController()
+#: Told, now and then, how many transitions each job of a round has made.
+Watch = Callable[[Sequence[int]], None]
 
 
-class Workers:
+class Round(NamedTuple):
+    """What each job returned, and the gradients they spent. After a halt, an outcome can be None."""
+
+    outcomes: list[Any]
+    gradients: int
+    halted: bool
+
+
+def new_signals(jobs: int) -> Integers:
+    """Rows this long lie on different cache lines."""
+    return np.zeros((jobs, max(16, N_SIGNALS)), np.int64)
+
+
+def run_job(job: Any, evaluator: Evaluator, signals: Integers) -> Any:
+    outcome = job.run(evaluator.density, signals)
+    if signals[MODEL_BROKE]:
+        evaluator.raise_failure()
+    return outcome
+
+
+class Threads:
     """Jobs run off the main thread, which so stays free for Ctrl-C and for progress.
 
-    Within its `with` block BLAS keeps to one thread: its pools would fight the chains for the
-    cores, and make results depend on their size.
+    A cheap model's round takes under a millisecond, so there are no futures, and the main thread
+    wakes only when the whole round is done.
     """
 
-    def __init__(self, model: Model, chains: int, threads: int, watch: Callable[[list[int]], None]) -> None:
-        self._signals = np.zeros((chains, _SIGNAL_ROW), np.int64)
-        self._watch, self._threads = watch, threads
-        self._first = model.evaluator()
-        self._idle: queue.SimpleQueue[Evaluator] = queue.SimpleQueue()
-        for evaluator in (self._first, *(model.evaluator() for _ in range(threads - 1))):
-            self._idle.put(evaluator)
+    def __init__(self, model: Model, count: int, stop: Stop) -> None:
+        self.count, self._model, self._stop = count, model, stop
+        self.evaluator = model.evaluator()
+        self._tasks: queue.SimpleQueue[Callable[[Evaluator], None] | None] = queue.SimpleQueue()
+        self._threads: list[threading.Thread] = []
+        self._signals = new_signals(0)
 
     def __enter__(self) -> Self:
-        self._stack = ExitStack()
-        self._stack.enter_context(_blas_pools(len(sys.modules)).limit(limits=1))
-        self._pool = self._stack.enter_context(ThreadPoolExecutor(self._threads, "unfunnel"))
+        evaluators = [self.evaluator, *(self._model.evaluator() for _ in range(self.count - 1))]
+        for evaluator in evaluators:
+            self._threads.append(threading.Thread(None, self._serve, "unfunnel", [evaluator], daemon=True))
+            self._threads[-1].start()
         return self
 
     def __exit__(self, *error: object) -> None:
-        self.halt()
-        self._stack.close()
-
-    @property
-    def gradients(self) -> int:
-        return int(self._signals[:, GRADIENTS].sum())
-
-    @property
-    def halted(self) -> bool:
-        return bool(self._signals[0, HALT])
-
-    def halt(self) -> None:
         self._signals[:, HALT] = 1
+        for _ in self._threads:
+            self._tasks.put(None)
+        if not self._stop.abandoned:
+            for thread in self._threads:
+                thread.join()
 
-    def probe(self, position: Floats) -> tuple[float, Floats]:
-        """One counted gradient, on the calling thread, while no job runs."""
-        self._signals[0, GRADIENTS] += 1
-        return self._first(position)
+    def run(self, jobs: Sequence[Any], watch: Watch) -> Round:
+        signals = self._signals = new_signals(len(jobs))
 
-    def last_refusal(self) -> str:
-        return self._first.last_refusal()
-
-    def map(self, function: Callable[..., Any], *arguments: Iterable[Any]) -> list[Any]:
-        """Like the built-in. Ctrl-C halts the chains, whose jobs then return what they have."""
-        futures = [self._pool.submit(function, *each) for each in zip(*arguments, strict=True)]
-        while True:
+        def work(index: int, evaluator: Evaluator) -> Any:
             try:
-                if not wait(futures, _LOOK_EVERY).not_done:
-                    return [future.result() for future in futures]
-                self._watch(self._signals[:, TRANSITIONS].tolist())
-            except KeyboardInterrupt:
-                if self.halted:
-                    raise
-                self.halt()
+                return run_job(jobs[index], evaluator, signals[index])
+            except BaseException:
+                signals[:, HALT] = 1
+                raise
 
-    def run(self, jobs: Sequence[Any]) -> list[Any]:
-        outcomes = self.map(self._run_job, jobs, self._signals)
-        self._watch(self._signals[:, TRANSITIONS].tolist())
-        return outcomes
+        def look() -> None:
+            if self._stop.due:
+                signals[:, HALT] = 1
+            watch(signals[:, TRANSITIONS].tolist())
 
-    def _run_job(self, job: Any, signals: Any) -> Any:
-        evaluator = self._idle.get()
-        try:
-            outcome = job.run(evaluator.density, signals)
-            if signals[MODEL_BROKE]:
-                self.halt()
-                evaluator.raise_failure()
-            return outcome
-        finally:
-            self._idle.put(evaluator)
+        outcomes = self.each(len(jobs), work, look)
+        return Round(outcomes, int(signals[:, GRADIENTS].sum()), bool(signals[0, HALT]))
+
+    def each(
+        self, count: int, work: Callable[[int, Evaluator], Any], look: Callable[[], None] = lambda: None
+    ) -> list[Any]:
+        """`work` for every index below `count`. The first error is raised once all have ended."""
+        ONE_BLAS_THREAD.cover_new_pools()
+        results: list[Any] = [None] * count
+        errors: list[BaseException] = []
+        taken, left, finished = itertools.count(), itertools.count(1), threading.Lock()
+        helpers = min(count, self.count)
+
+        def task(evaluator: Evaluator) -> None:
+            while (index := next(taken)) < count:
+                try:
+                    results[index] = work(index, evaluator)
+                except KeyboardInterrupt:
+                    self._stop.interrupt()
+                except BaseException as error:
+                    errors.append(error)
+            if next(left) == helpers:
+                finished.release()
+
+        finished.acquire()
+        for _ in range(helpers):
+            self._tasks.put(task)
+        while not finished.acquire(timeout=LOOK_EVERY):
+            look()
+        if errors:
+            raise errors[0]
+        return results
+
+    def _serve(self, evaluator: Evaluator) -> None:
+        while task := self._tasks.get():
+            task(evaluator)

@@ -1,0 +1,253 @@
+"""One run of the native engine, from its start or a checkpoint to a result."""
+
+import time
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from unfunnel.arrays import Floats
+from unfunnel.diagnostics.findings import counted
+from unfunnel.errors import InputError, import_extra
+from unfunnel.kernel.chain import Advance, Draws
+from unfunnel.kernel.layers import identity_map
+from unfunnel.kernel.orbit import RECORD
+from unfunnel.models.contract import Evaluator, Model
+from unfunnel.run.blas import ONE_BLAS_THREAD
+from unfunnel.run.collector import Digest, Table, block_length, draw_width, first_draws, thinning
+from unfunnel.run.folder.layout import Folder
+from unfunnel.run.precision import Looks, least_ess_of, next_look, why_hopeless, within_reach
+from unfunnel.run.progress import Progress
+from unfunnel.run.result import STATS, Notes, Unconstrained, build_result, result_attrs, unconstrained_of
+from unfunnel.run.room import draw_bytes, fits_in_memory
+from unfunnel.run.rounds import SHORTEST_ROUND, Rounds, Stopped, Workers
+from unfunnel.run.settings import Request, Settings, kept_variables, thread_count
+from unfunnel.run.state import Start, State
+from unfunnel.run.stopping import Stop
+from unfunnel.run.workers import Threads
+from unfunnel.warmup.schedule import warm_up
+
+#: The most numbers that the draws of one round may become, over all chains.
+_ROUND_VALUES = 2**22
+#: Between checkpoints, sampling goes on for this many times as long as the last one took.
+_CHECKPOINT_SPACING = 25
+
+#: Gives the state to go on from. It may call the model through the evaluator.
+Origin = Callable[[Evaluator], Start | State]
+
+
+def drive(
+    model: Model, settings: Settings, request: Request, origin: Origin, folder: Folder | None, stop: Stop
+) -> xr.DataTree:
+    """Of `request`, only the choices that change no draw are read: `cores`, `executor` and `progress`."""
+    with ExitStack() as stack:
+        stack.enter_context(ONE_BLAS_THREAD)
+        progress = stack.enter_context(Progress.of_chains(request.progress, settings.chains))
+        threads = stack.enter_context(
+            Threads(model, thread_count(model, request.cores, settings.chains), stop)
+        )
+        workers: Workers = threads
+        if request.executor is not None:
+            from unfunnel.run.cluster import Cluster
+
+            workers = stack.enter_context(Cluster(request.executor, model, stop))
+        rounds = Rounds(workers, stop, progress, folder.journal if folder else None)
+        run = _Run(model, settings, folder, stop, progress, threads, rounds)
+        try:
+            with stop.at_once():
+                state = origin(threads.evaluator)
+                state = state if isinstance(state, State) else run.warm_up(state)
+        except (Stopped, KeyboardInterrupt) as cause:
+            if stop.abandoned:
+                raise
+            if isinstance(cause, KeyboardInterrupt):
+                stop.interrupt()
+            return run.without_draws()
+        return run.sample(state)
+
+
+def check_executor(executor: Any) -> None:
+    if executor is not None and not isinstance(executor, import_extra("distributed", "dask").Client):
+        raise InputError(
+            f"`executor` must be a Dask client, a `distributed.Client`, not {type(executor).__name__}. "
+            "For threads on this machine, use `cores`."
+        )
+
+
+class _Run:
+    def __init__(
+        self,
+        model: Model,
+        settings: Settings,
+        folder: Folder | None,
+        stop: Stop,
+        progress: Progress,
+        threads: Threads,
+        rounds: Rounds,
+    ) -> None:
+        self.model, self.settings, self.folder, self.stop = model, settings, folder, stop
+        self.progress, self.threads, self.rounds = progress, threads, rounds
+        self.kept = kept_variables(model, settings)
+        self.names = [variable.name for variable in self.kept]
+        self.block = block_length(model)
+        self.longest_round = max(
+            self.block, _ROUND_VALUES // (settings.chains * (draw_width(model) + len(STATS)))
+        )
+        self.stats, self.values = Table(settings.chains), Table(settings.chains)
+        self.next_checkpoint = 0.0
+
+    def warm_up(self, start: Start) -> State:
+        model, settings = self.model, self.settings
+        self.rounds.gradients = start.gradients
+        self.progress.stage("Warm-up", 0, settings.warmup)
+        earlier = {} if start.earlier_map is None else {"earlier_map": start.earlier_map}
+        runner = self.rounds.for_warm_up
+        tuning = warm_up(
+            model, runner, start.sites, start.random_states, settings.method, settings.warmup, **earlier
+        )
+        unseen = any(each.role == "parameter" and each not in self.kept for each in model.variables)
+        digests = [Digest.empty(model.dim, unseen or self.folder is not None) for _ in tuning.chains]
+        return State(tuning, self.rounds.gradients, digests)
+
+    def sample(self, state: State) -> xr.DataTree:
+        if self.folder:
+            self.folder.attach(self.model, self.kept, state, self.longest_round)
+            self._clear_tables(state)
+        shortfall = self._draw_enough(state)
+        return self._result(state, [("partial", shortfall)] if shortfall else [])
+
+    def without_draws(self) -> xr.DataTree:
+        chains, dim, spent = self.settings.chains, self.model.dim, self.rounds.gradients
+        values = {variable.name: np.zeros((chains, 0, *variable.shape)) for variable in self.kept}
+        stats = {name: np.zeros((chains, 0), RECORD[name]) for name in STATS}
+        none = np.zeros((chains, 0, dim))
+        unconstrained = Unconstrained(identity_map(dim), 1, none, none, none[0])
+        attrs = result_attrs(
+            self.model, self.kept, self.settings, spent, 0, [("partial", self._why_stopped(0))]
+        )
+        return build_result(self.model, self.kept, values, stats, unconstrained, attrs)
+
+    def _draw_enough(self, state: State) -> str | None:
+        """Draw until the settings are met, or else say why not."""
+        settings, looks, wanted = self.settings, state.looks, self.settings.until_ess
+        while True:
+            if wanted and looks and looks[-1][1] >= wanted:
+                return None
+            if wanted and looks and (reason := why_hopeless(looks)):
+                return f"`until_ess={wanted:g}` cannot be reached: {reason}."
+            goal = next_look(looks, wanted) if wanted and looks else max(settings.draws, state.count)
+            # Growing the tables holds the old ones for a moment.
+            if (
+                looks
+                and not self.folder
+                and not fits_in_memory(2 * draw_bytes(self.kept, settings.chains, goal))
+            ):
+                return (
+                    f"`until_ess={wanted:g}` needs more draws than fit in memory. Use `store` or `var_names`."
+                )
+            self._draw_until(state, goal)
+            if state.count < goal or (wanted and self.stop.interrupted):
+                return self._why_stopped(state.count, looks)
+            if not wanted:
+                return None
+            fit = self._result(state, None)
+            try:
+                with self.stop.at_once():
+                    looks.append((goal, least_ess_of(within_reach(fit) if self.folder else fit, wanted)))
+            except KeyboardInterrupt:
+                return self._why_stopped(state.count, looks)
+
+    def _draw_until(self, state: State, goal: int) -> None:
+        so_far = f", least ESS {state.looks[-1][1]:,.0f}" if state.looks else ""
+        self.progress.stage(f"Sampling{so_far}", state.count, goal)
+        room = self.longest_round + self.block if self.folder else goal
+        self.stats.reserve(room)
+        self.values.reserve(room)
+        while state.count < goal and not self.stop.due:
+            length = min(goal - state.count, self.longest_round, self.rounds.affordable(SHORTEST_ROUND))
+            if self.folder and state.count + length - self.values.first > room:
+                self._write_tables(state, self.folder)
+            self._draw(state, length)
+            if self.folder and state.count < goal and time.monotonic() >= self.next_checkpoint:
+                self._checkpoint(state, self.folder, None)
+
+    def _draw(self, state: State, length: int) -> None:
+        """One round. A halted one keeps what all chains made, unless the run must be able to go on."""
+        tuning, stride = state.tuning, thinning(self.model.dim, self.settings.chains, state.count + length)
+        jobs = [
+            Advance(chain, tuning.map, tuning.orbit, length, gradient_every=stride) for chain in tuning.chains
+        ]
+        outcomes, gradients, halted = self.rounds.run(jobs)
+        if halted and self.folder:
+            return
+        state.gradients += gradients
+        length = min(len(outcome[1].records) if outcome else 0 for outcome in outcomes)
+        if not length:
+            return
+
+        def collect(chain: int, _: Evaluator) -> None:
+            state.digests[chain].thin_out(stride // state.stride)
+            self._collect(state, chain, first_draws(outcomes[chain][1], length), stride)
+
+        self.threads.each(len(jobs), collect)
+        state.tuning = tuning._replace(chains=[chain for chain, _ in outcomes])
+        state.count, state.stride = state.count + length, stride
+
+    def _collect(self, state: State, chain: int, draws: Draws, stride: int) -> None:
+        digest = state.digests[chain]
+        digest.add(draws, state.count, stride)
+        self.stats.put(chain, state.count, {name: draws.records[name] for name in STATS})
+        for index, block in enumerate(
+            digest.whole_blocks(draws.positions, self.block), state.count // self.block
+        ):
+            self._name(chain, index, block)
+
+    def _name(self, chain: int, block: int, positions: Floats) -> None:
+        (seed,) = np.random.SeedSequence(self.settings.seed, spawn_key=(chain, 1 + block)).generate_state(1)
+        self.values.put(chain, block * self.block, self.model.constrain(positions, self.names, int(seed)))
+
+    def _name_open_blocks(self, state: State) -> None:
+        """They are named again once whole, with the same values for these rows."""
+        if state.count % self.block:
+            block, digests = state.count // self.block, state.digests
+            self.threads.each(
+                len(digests), lambda chain, _: self._name(chain, block, digests[chain].open_block)
+            )
+
+    def _write_tables(self, state: State, folder: Folder) -> None:
+        self._name_open_blocks(state)
+        folder.write_draws(self.stats, self.values, state.count)
+        self._clear_tables(state)
+
+    def _clear_tables(self, state: State) -> None:
+        self.stats.first, self.values.first = state.count, state.count - state.count % self.block
+
+    def _checkpoint(self, state: State, folder: Folder, ending: Notes | None) -> None:
+        began = time.monotonic()
+        if state.count > self.stats.first:
+            self._write_tables(state, folder)
+        folder.checkpoint(state, ending)
+        self.next_checkpoint = time.monotonic() + _CHECKPOINT_SPACING * (time.monotonic() - began)
+
+    def _result(self, state: State, ending: Notes | None) -> xr.DataTree:
+        """`ending` holds the notes on how the run ended, and is None while it goes on."""
+        if self.folder:
+            self._checkpoint(state, self.folder, ending)
+            return self.folder.result(state, ending)
+        if not state.count:
+            return self.without_draws()
+        self._name_open_blocks(state)
+        model, kept, tuning = self.model, self.kept, state.tuning
+        attrs = result_attrs(
+            model, kept, self.settings, state.gradients, tuning.transitions, [*tuning.notes, *(ending or ())]
+        )
+        values, stats = self.values.until(state.count), self.stats.until(state.count)
+        return build_result(model, kept, values, stats, unconstrained_of(state), attrs)
+
+    def _why_stopped(self, count: int, looks: Looks = ()) -> str:
+        cause = "ran out of time (`max_seconds`)" if not self.stop.interrupted else "was interrupted"
+        moment = f"after {counted(count, 'draw')} a chain" if count else "before its first draw"
+        reached = f" The least ESS was {looks[-1][1]:,.0f} at the last look." if looks else ""
+        return f"The run {cause} {moment}.{reached}" + " `resume` continues it." * bool(self.folder)

@@ -1,0 +1,1 @@
+"""The run folder: what `store` writes and `resume` reads."""

@@ -1,0 +1,63 @@
+"""Whether a request fits in this machine's memory, or on the disk."""
+
+import contextlib
+import math
+import os
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+
+from unfunnel.errors import InputError
+from unfunnel.models.contract import Variable
+from unfunnel.run.result import STATS
+
+#: Vectors that a chain holds at the height of warm-up, roughly, and its bytes whatever its dimension.
+_WORKING_VECTORS, _CHAIN_BYTES = 100, 20_000
+_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+#: Any machine has this much, so a small run does not look.
+_SMALL = 2**27
+
+
+def draw_bytes(kept: Sequence[Variable], chains: int, draws: int) -> int:
+    return 8 * int(chains) * int(draws) * (len(STATS) + sum(math.prod(variable.shape) for variable in kept))
+
+
+def fits_in_memory(needed: int) -> bool:
+    return needed < _SMALL or needed < memory_bytes()
+
+
+def check_memory(dim: int, chains: int, for_draws: int) -> None:
+    working = int(chains) * (8 * dim * _WORKING_VECTORS + _CHAIN_BYTES)
+    if not fits_in_memory(working):
+        remedy = "Run fewer `chains`."
+    elif not fits_in_memory(working + for_draws):
+        remedy = "Stream the draws to disk with `store`, keep fewer with `var_names`, or take fewer `draws`."
+    else:
+        return
+    raise InputError(
+        f"This run needs about {_in_gb(working + for_draws)} of memory, and the machine has "
+        f"{_in_gb(memory_bytes())}. {remedy}"
+    )
+
+
+def check_disk(folder: Path, needed: int) -> None:
+    if needed > (free := shutil.disk_usage(folder).free):
+        raise InputError(
+            f"The draws need {_in_gb(needed)} in {folder}, where {_in_gb(free)} is free. Make room, choose "
+            "another `store`, keep fewer variables with `var_names`, or take fewer `draws`."
+        )
+
+
+def memory_bytes() -> float:
+    """The machine's memory, or its container's limit. Infinite where the system does not say."""
+    limits = [math.inf]
+    with contextlib.suppress(AttributeError, ValueError):
+        limits.append(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"))
+    for path in _CONTAINER_LIMITS:
+        with contextlib.suppress(OSError, ValueError):
+            limits.append(int(Path(path).read_text()))
+    return min(limits)
+
+
+def _in_gb(size: float) -> str:
+    return f"{size / 1e9:,.1f} GB"
