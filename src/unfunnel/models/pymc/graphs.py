@@ -94,7 +94,7 @@ class Graphs:
     def batched(self, outputs: Mapping[str, Any]) -> Callable[[Floats], dict[str, Any]]:
         """A function of `block_rows` positions. It is not thread-safe."""
         stable: Any = rewrite_graph(
-            list(outputs.values()), include=("canonicalize", "stabilize", self._checks)
+            list(outputs.values()), include=("lower_xtensor", "canonicalize", "stabilize", self._checks)
         )
         if _python_calls(stable) <= _MOST_PYTHON_CALLS:
             size = block_rows(self._dim)
