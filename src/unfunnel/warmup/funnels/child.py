@@ -9,7 +9,7 @@ import numpy as np
 
 from unfunnel.arrays import Floats
 from unfunnel.kernel.layers import FACTOR, NONE
-from unfunnel.warmup.funnels.regression import Columns, Fit, regress
+from unfunnel.warmup.funnels.regression import KEEP_ALL, Columns, Fit, regress
 
 # A change of factors must raise twice the log likelihood by this much, and explain this share of the gradient.
 _SIGNIFICANT, _WORTHWHILE = 12.0, 1e-5
@@ -71,11 +71,11 @@ def fit_child(
     extras: Scales,
     locations: Sequence[int],
     weights: Floats,
-    prune: bool = True,
+    significance: float,
 ) -> Conditional:
     """`scales` may enter the precision, and `extras` only the pull."""
     factors, places = scales + extras, np.array(locations, np.int64)
-    fit = regress(columns, child, factor_table(factors), len(scales), places, weights, prune)
+    fit = regress(columns, child, factor_table(factors), len(scales), places, weights, significance)
     return Conditional(child, factors, fit)
 
 
@@ -123,7 +123,7 @@ class ScaleSearch:
     def _fit(self, scales: Scales) -> Fit:
         if scales not in self._fits:
             extras = roots(scales) + self._bends
-            self._fits[scales] = fit_child(self._columns, self._child, scales, extras, self._locations, self.weights, False).fit
+            self._fits[scales] = fit_child(self._columns, self._child, scales, extras, self._locations, self.weights, KEEP_ALL).fit
         return self._fits[scales]
 
     def _misfit(self, scales: Scales) -> float:

@@ -15,8 +15,10 @@ from unfunnel.kernel.funnel import factor_slopes, factor_value
 from unfunnel.kernel.layers import NONE, TERM
 from unfunnel.kernel.system import dot
 
-# A term stays if it is this many squared standard errors from 0, and explains this share of the gradient.
-_SIGNIFICANT, _WORTHWHILE = 12.0, 1e-4
+#: How many squared standard errors from 0 a term must be to stay.
+KEEP_ALL, USUAL, STRICT = 0.0, 15.0, 30.0
+# It must also explain this share of the gradient.
+_WORTHWHILE = 1e-4
 _COLLINEAR = 1e-11
 
 
@@ -31,12 +33,15 @@ class Fit(NamedTuple):
     """The first `n_precision` terms are the precision's. Factors are numbered as they were offered.
 
     `misfit` is the share of the weighted squared gradient that is left, and `weights` suit the next fit.
+    `strains` are positive at draws where the precision should have been higher.
     """
 
     terms: np.ndarray
     n_precision: int
     misfit: float
     weights: Floats
+    residuals: Floats
+    strains: Floats
 
 
 @compiled
@@ -158,7 +163,7 @@ def regress(
     n_scales: int,
     locations: Integers,
     weights: Floats,
-    prune: bool,
+    significance: float,
 ) -> Fit:
     """Fit a child. The first `n_scales` factors enter its precision, and all enter its pull.
 
@@ -173,13 +178,13 @@ def regress(
     table = _solve(products, kept)
     spare_rows = max(len(weights) - len(terms), 1)
     while True:
-        least = max(_SIGNIFICANT * table[-1, -1] / spare_rows, _WORTHWHILE) if prune else 0.0
+        least = max(significance * table[-1, -1] / spare_rows, _WORTHWHILE) if significance else 0.0
         weakest = _weakest(table, terms, kept, n_scales + 1, least)
         if weakest == NONE:
             break
         kept[weakest] = False
         _sweep(table, weakest, -1.0)
-    if prune:
+    if significance:
         table = _solve(products, kept)  # Afresh, since taking terms out loses digits
 
     count = n_precision = 0
@@ -191,23 +196,30 @@ def regress(
         elif kept[index] and coefficient < 0.0:
             terms[count].coefficient = -coefficient
             count = n_precision = _offer(terms, count, terms[index].factor, NONE)
-    if n_precision == 0:
-        return Fit(terms[:0], 0, math.inf, weights)
-    precision, pull = np.zeros(len(weights)), np.zeros(len(weights))
-    _precision_and_pull(terms[:count], n_precision, values, columns.offsets, precision, pull)
-    _reweigh(columns.offsets[child], columns.gradients[child], precision, pull)
-    return Fit(terms[:count], n_precision, max(table[-1, -1], 1e-14), precision)
+    rows = len(weights)
+    misfit = max(table[-1, -1], 1e-14) if n_precision else math.inf
+    fit = Fit(terms[: count if n_precision else 0], n_precision, misfit, weights.copy(), np.zeros(rows), np.zeros(rows))
+    if n_precision:
+        precision, pull = np.zeros(rows), np.zeros(rows)
+        _precision_and_pull(fit.terms, n_precision, values, columns.offsets, precision, pull)
+        _describe_rows(columns.offsets[child], columns.gradients[child], precision, pull, fit)
+    return fit
 
 
 @hot
-def _reweigh(offsets: Floats, gradients: Floats, precision: Floats, pull: Floats) -> None:
-    """Overwrite `precision` with weights: one over the gradient's spread, and less for a wild residual."""
+def _describe_rows(offsets: Floats, gradients: Floats, precision: Floats, pull: Floats, fit: Fit) -> None:
+    """A weight is one over the gradient's spread, and less for a wild residual."""
     spread = 0.0
     for row in range(len(pull)):
         spread += gradients[row] ** 2 / precision[row] / len(pull)
     for row in range(len(pull)):
-        residual = gradients[row] - pull[row] + precision[row] * offsets[row]
-        precision[row] = 1.0 / math.sqrt(min(spread, 1e4) * precision[row] + residual**2 / 16.0)
+        fitted = pull[row] - precision[row] * offsets[row]
+        residual = gradients[row] - fitted
+        variance = min(spread, 1e4) * precision[row] + residual**2 / 16.0
+        fit.weights[row] = 1.0 / math.sqrt(variance)
+        fit.residuals[row] = residual * fit.weights[row]
+        # Tempered, so that a few large gradients do not decide a correlation.
+        fit.strains[row] = residual * fitted / (fitted**2 + 0.3 * variance)
 
 
 @compiled

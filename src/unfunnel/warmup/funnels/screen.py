@@ -1,11 +1,13 @@
-"""A short list of likely parents for each coordinate, from correlations alone."""
+"""A short list of likely parents for each coordinate, from correlations alone.
+
+Arrays have a row for each coordinate and a column for each draw.
+"""
 
 from typing import NamedTuple
 
 import numpy as np
 
 from unfunnel.arrays import Floats, Integers
-from unfunnel.warmup.funnels.regression import Columns
 
 # Up to this many coordinates every pair is compared. Beyond it a parent must be shared by many
 # children, or be a neighbour in the model's order, which keeps the work linear.
@@ -13,15 +15,12 @@ MOST_PAIRED = 1200
 _SHARED_SCALES, _SHARED_LOCATIONS, _BLOCKS = 3, 5, 24
 
 
-class Suspects(NamedTuple):
-    """Each array has a row for each coordinate, with the likeliest parent first."""
+class Trends(NamedTuple):
+    """The coordinates that a signal follows most closely, the likeliest first."""
 
-    scales: Integers
-    #: The slope of the log squared gradient on each of `scales`, and the correlation.
+    parents: Integers
     slopes: Floats
     correlations: Floats
-    locations: Integers
-    bends: Integers
 
 
 def _unit_rows(rows: Floats) -> tuple[Floats, Floats]:
@@ -30,19 +29,15 @@ def _unit_rows(rows: Floats) -> tuple[Floats, Floats]:
     return (centred / lengths[:, None]).astype(np.float32), lengths
 
 
-def _top(scores: Floats, count: int) -> Integers:
-    """The columns of each row's highest scores, highest first. `scores` is overwritten."""
+def _closest(targets: Floats, sources: Floats, count: int) -> Integers:
+    """For each target, the other coordinates whose sources correlate best with it."""
+    scores = np.abs(targets @ sources.T)
+    np.fill_diagonal(scores, -1)
     rows, chosen = np.arange(len(scores)), []
-    for _ in range(min(count, scores.shape[1])):
+    for _ in range(count):
         chosen.append(scores.argmax(axis=1))
         scores[rows, chosen[-1]] = -1
     return np.column_stack(chosen)
-
-
-def _closest(targets: Floats, sources: Floats, count: int) -> Integers:
-    scores = np.abs(targets @ sources.T)
-    np.fill_diagonal(scores, -1)
-    return _top(scores, count)
 
 
 def _reach(targets: Floats, sources: Floats) -> Floats:
@@ -52,34 +47,52 @@ def _reach(targets: Floats, sources: Floats) -> Floats:
     return np.einsum("in,in->i", sources @ (targets.T @ targets), sources)
 
 
-def screen(columns: Columns) -> Suspects:
-    offsets, gradients = columns.offsets[:-1], columns.gradients[:-1]
-    dim, own = len(offsets), np.arange(len(offsets))
-    log_squares = np.log(gradients**2 + 1e-300)
-    typical = np.exp(log_squares.mean(axis=1, keepdims=True))
-    positions, spreads = _unit_rows(offsets)
-    sizes, size_spreads = _unit_rows(log_squares)
-    # A funnel's few huge gradients would otherwise decide every correlation.
-    forces, _ = _unit_rows(gradients / np.sqrt(gradients**2 + 9 * typical))
-
+def _shared_parents(signals: Floats, positions: Floats) -> list[int]:
+    """The coordinates that explain most of all the signals, each beyond what the earlier ones do."""
     # Siblings tend to be stored together, and their sum shows a parent that is faint in each.
-    blocks, _ = _unit_rows(np.add.reduceat(sizes, np.arange(0, dim, max(4, dim // _BLOCKS))))
-    evidence = _reach(sizes, positions) + _reach(blocks, positions)
-    shared_scales = np.argsort(-evidence, kind="stable")[:_SHARED_SCALES]
-    shared_locations = np.argsort(-_reach(forces, forces), kind="stable")[:_SHARED_LOCATIONS]
-    scales = np.tile(shared_scales, (dim, 1))
-    if dim <= MOST_PAIRED:
-        scales = np.hstack([scales, _closest(sizes, positions, 1)])
-        near = np.hstack([_closest(forces, forces, 4), _closest(positions, positions, 3)])
-        bends = _closest(positions, _unit_rows(offsets**2)[0], 1)[:, 0]
-    else:
-        near, bends = np.column_stack([(own - 1) % dim, (own + 1) % dim]), own
+    blocks, _ = _unit_rows(np.add.reduceat(signals, np.arange(0, len(signals), max(4, len(signals) // _BLOCKS))))
+    left, chosen = np.vstack([signals, blocks]), []
+    for _ in range(min(_SHARED_SCALES, len(signals))):
+        reach = _reach(left, positions)
+        reach[chosen] = -1
+        chosen.append(int(reach.argmax()))
+        left -= np.outer(left @ positions[chosen[-1]], positions[chosen[-1]])
+    return chosen
 
-    correlations = np.column_stack([np.einsum("in,in->i", sizes, positions[column]) for column in scales.T])
+
+def trends(signals: Floats, offsets: Floats) -> Trends:
+    """Likely scale parents, from a signal that rises with each coordinate's precision."""
+    (signals, signal_spreads), (positions, spreads) = _unit_rows(signals), _unit_rows(offsets)
+    dim, n_draws = offsets.shape
+    shared = _shared_parents(signals, positions)
+    parents = np.tile(shared, (dim, 1))
+    if dim <= MOST_PAIRED:
+        parents = np.hstack([parents, _closest(signals, positions, 1)])
+    correlations = np.column_stack([np.einsum("in,in->i", signals, positions[column]) for column in parents.T])
     # A coordinate's own best match is the best of many, so it has a higher bar to clear.
-    bars = np.where(np.arange(scales.shape[1]) < len(shared_scales), 0, 2.5 / np.sqrt(offsets.shape[1]))
-    order = np.argsort(np.where(scales == own[:, None], 1, bars - np.abs(correlations)), axis=1, kind="stable")
-    scales, correlations = (np.take_along_axis(table, order, axis=1) for table in (scales, correlations))
-    slopes = correlations * size_spreads[:, None] / spreads[scales]
-    locations = np.hstack([near, np.tile(shared_locations, (dim, 1))])
-    return Suspects(scales, slopes, correlations.astype(np.float64), locations, bends)
+    bars = (np.arange(parents.shape[1]) >= len(shared)) * 2.0 / np.sqrt(n_draws)
+    ranks = np.where(parents == np.arange(dim)[:, None], 1, bars - np.abs(correlations))
+    order = np.argsort(ranks, axis=1, kind="stable")
+    parents, correlations = (np.take_along_axis(table, order, axis=1) for table in (parents, correlations))
+    return Trends(parents, correlations * signal_spreads[:, None] / spreads[parents], correlations)
+
+
+def likely_locations(offsets: Floats, gradients: Floats) -> Integers:
+    """Gradients correlate where the precision matrix links two coordinates."""
+    dim, own = len(offsets), np.arange(len(offsets))
+    # A funnel's few huge gradients would otherwise decide every correlation.
+    squares = gradients**2
+    forces, _ = _unit_rows(gradients / np.sqrt(squares + 4 * np.median(squares, axis=1, keepdims=True) + 1e-300))
+    shared = np.tile(np.argsort(-_reach(forces, forces), kind="stable")[:_SHARED_LOCATIONS], (dim, 1))
+    if dim > MOST_PAIRED:
+        return np.column_stack([(own - 1) % dim, (own + 1) % dim, shared])
+    positions, _ = _unit_rows(offsets)
+    by_force, by_position = _closest(forces, forces, 4), _closest(positions, positions, 3)
+    return np.hstack([by_force[:, :2], by_position[:, :1], shared, by_force[:, 2:], by_position[:, 1:]])
+
+
+def likely_bends(offsets: Floats) -> Integers:
+    """For each coordinate, the one whose square it follows best; itself where there are too many to try."""
+    if len(offsets) > MOST_PAIRED:
+        return np.arange(len(offsets))
+    return _closest(_unit_rows(offsets)[0], _unit_rows(offsets**2)[0], 1)[:, 0]

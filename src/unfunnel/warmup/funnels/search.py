@@ -16,8 +16,8 @@ from unfunnel.arrays import Floats
 from unfunnel.kernel.layers import CHILD, NONE, TERM, Funnels
 from unfunnel.warmup.affine import Sample
 from unfunnel.warmup.funnels.child import Conditional, Factor, Scales, ScaleSearch, factor_table, fit_child, roots
-from unfunnel.warmup.funnels.regression import Columns, straighten
-from unfunnel.warmup.funnels.screen import Suspects, screen
+from unfunnel.warmup.funnels.regression import KEEP_ALL, USUAL, Columns, straighten
+from unfunnel.warmup.funnels.pilot import fly_pilots, one_for_each_parent
 
 import os
 P = lambda name, default: float(os.environ.get(name, default))
@@ -26,6 +26,7 @@ LINEAR, NROWS, MOSTLOC, DEBUG = P("LINEAR", 0.3), P("NROWS", 320), int(P("MOSTLO
 LEAST_ROWS = 40
 # Being a scale's parent counts as this many links, which puts a scale after its children.
 _SCALE_LINKS = 10
+_FEW = 8
 
 
 @dataclass
@@ -47,35 +48,29 @@ def fit_funnels(sample: Sample) -> Funnels:
     offsets[:-1], gradients[:-1] = (sample.positions[rows] - origin).T, sample.gradients[rows].T
     columns = Columns(offsets, gradients)
     usable = len(rows) >= LEAST_ROWS and len(origin) > 1 and np.isfinite(offsets).all() and np.isfinite(gradients).all()
-    return _assemble(origin, _Elimination(columns, screen(columns)).run() if usable else [])
+    return _assemble(origin, _Elimination(columns).run() if usable else [])
 
 
 class _Elimination:
-    def __init__(self, columns: Columns, suspects: Suspects) -> None:
-        self._columns, self._suspects = columns, suspects
-        self._spreads = columns.offsets.std(axis=1)
-        self._dim, self._n_rows = len(suspects.scales), columns.offsets.shape[1]
-        self._remaining = set(range(self._dim))
-        self._groups: dict[int, _Group] = {}
-        # Few draws can support only few parents.
-        self._most_locations = min(MOSTLOC, max(2, self._n_rows // 12))
-        self._pilots = [self._pilot(child) for child in range(self._dim)]
-        self._links = [Counter(dict.fromkeys(pilot.locations, 2)) for pilot in self._pilots]
+    def __init__(self, columns: Columns) -> None:
+        self._columns, self._spreads = columns, columns.offsets.std(axis=1)
+        self._pilots = fly_pilots(columns, self._spreads)
+        self._remaining = set(range(len(self._pilots)))
+        self._groups: dict[frozenset[int], _Group] = {}
         self._inherited: list[Counter[Factor]] = [Counter() for _ in self._pilots]
-        for pilot in self._pilots:
-            for location in pilot.locations:
-                self._links[location][pilot.child] += 1
+        self._links = [Counter(dict.fromkeys(pilot.conditional.locations, 2)) for pilot in self._pilots]
+        for child, pilot in enumerate(self._pilots):
+            for location in pilot.conditional.locations:
+                self._links[location][child] += 1
 
     def run(self) -> list[Conditional]:
         conditionals = []
         for child in self._order():
             self._remaining.remove(child)
             conditional = self._fit(child) if self._remaining else None
-            if conditional is None:
+            if conditional is None or not self._straighten(conditional):
                 continue
             conditionals.append(conditional)
-            fit = conditional.fit
-            straighten(self._columns, child, factor_table(conditional.factors), fit.terms, fit.n_precision)
             # Its parents are now linked to each other, and feel its scales.
             locations = conditional.locations
             for location in locations:
@@ -83,82 +78,75 @@ class _Elimination:
                 self._inherited[location].update(conditional.scales)
         return conditionals
 
-    def _guesses(self, child: int) -> list[Factor]:
-        """A factor for each suspected scale parent. Only a strong slope says more than its sign."""
-        suspects, guesses = self._suspects, {}
-        rows = (table[child].tolist() for table in (suspects.scales, suspects.slopes, suspects.correlations))
-        for parent, slope, correlation in zip(*rows, strict=True):
-            if parent != child and parent in self._remaining:
-                usual = abs(correlation) < 0.6 and 0.01 < self._spreads[parent] < 3 and abs(slope) < 4 + 8 / (self._spreads[parent] * self._n_rows**0.5)
-                guesses[parent] = Factor(parent, exponent=math.copysign(2.0, slope) if usual else slope)
-        return list(guesses.values())
-
-    def _first_weights(self, child: int) -> Floats:
-        suspects, gradient = self._suspects, self._columns.gradients[child]
-        squares, trend = gradient * gradient, np.ones(self._n_rows)
-        if abs(suspects.correlations[child, 0]) * self._n_rows**0.5 > 3:
-            trend = np.exp(suspects.slopes[child, 0] * self._columns.offsets[suspects.scales[child, 0]])
-        return (trend * (squares / trend).mean() + squares / 16) ** -0.5
-
-    def _available(self, child: int, coordinates: Iterable[int]) -> list[int]:
-        return [each for each in dict.fromkeys(coordinates) if each != child and each in self._remaining]
-
-    def _pilot(self, child: int) -> Conditional:
-        bent = self._available(child, [int(self._suspects.bends[child])])
-        locations = self._available(child, self._suspects.locations[child].tolist())[: max(2, self._n_rows // 8)]
-        bends = tuple(Factor(parent, bend=1) for parent in bent)
-        return fit_child(self._columns, child, tuple(self._guesses(child)[:1]), bends, locations, self._first_weights(child))
+    def _straighten(self, conditional: Conditional) -> bool:
+        """Take a child out of its parents' gradients, unless that leaves them far rougher than it was."""
+        child, factors, fit = conditional
+        gradients = self._columns.gradients
+        family = [*{*conditional.locations, *(each for factor in conditional.used_factors for each in factor.parents)}]
+        before = gradients[family]
+        straighten(self._columns, child, factor_table(factors), fit.terms, fit.n_precision)
+        after = gradients[family]
+        harm = (np.sqrt((after * after).sum(axis=1)) - np.sqrt((before * before).sum(axis=1))) @ self._spreads[family]
+        if harm < math.sqrt(gradients[child] @ gradients[child]) * self._spreads[child]:
+            return True
+        if DEBUG > 1: print("    9 veto", child)
+        gradients[family] = before
+        return False
 
     def _order(self) -> list[int]:
-        misfits = [min(pilot.fit.misfit, 1.0) for pilot in self._pilots]
-        burdens = [len(links) + misfit for links, misfit in zip(self._links, misfits, strict=True)]
+        burdens = [len(links) + pilot.misfit for links, pilot in zip(self._links, self._pilots, strict=True)]
         for pilot in self._pilots:
-            for factor in pilot.used_factors:
-                if misfits[pilot.child] < misfits[factor.parent]:
-                    burdens[factor.parent] += _SCALE_LINKS
-        return sorted(range(self._dim), key=burdens.__getitem__)
+            for factor in pilot.conditional.used_factors:
+                parent = factor.parent
+                if pilot.misfit < self._pilots[parent].misfit or (not factor.bend and not self._pilots[parent].conditional.scales):
+                    burdens[parent] += _SCALE_LINKS
+        return sorted(range(len(burdens)), key=burdens.__getitem__)
+
+    def _is_free(self, *factors: Factor) -> bool:
+        return all(parent in self._remaining for factor in factors for parent in factor.parents)
+
+    def _locations(self, child: int, bends: Scales) -> list[int]:
+        """The coordinates linked to a child, and a few more suspects. Few draws can support only few."""
+        linked = [each for each, _ in self._links[child].most_common() if each in self._remaining]
+        others = [each for each in self._pilots[child].suspects if each in self._remaining and each not in linked]
+        most = min(MOSTLOC, max(2, self._columns.offsets.shape[1] // 12))
+        return list(dict.fromkeys([*(linked + others[:3])[:most], *(bend.parent for bend in bends)]))
 
     def _fit(self, child: int) -> Conditional | None:
         pilot, columns = self._pilots[child], self._columns
-        linked = [each for each, _ in self._links[child].most_common()]
-        locations = self._available(child, linked + self._suspects.locations[child].tolist()[::-1])
-        locations = locations[: min(self._most_locations, len(self._available(child, linked)) + 3)]
-        bends = tuple(each for each in pilot.used_factors if each.bend and each.parent in self._remaining)
-        locations = self._available(child, locations + [bend.parent for bend in bends])
-        inherited = [scale for scale, _ in self._inherited[child].most_common(2) if self._is_free((scale,))]
-        guesses = [Factor(scale.parent, exponent=scale.exponent) for scale in inherited] + self._guesses(child)
-        guesses = list({guess.parent: guess for guess in guesses[::-1]}.values())[::-1][:4]
+        bends = tuple(each for each in pilot.conditional.used_factors if each.bend and self._is_free(each))
+        locations = self._locations(child, bends)
+        inherited = [scale for scale, _ in self._inherited[child].most_common(2) if self._is_free(scale)]
+        clear = [guess for guess in pilot.conditional.scales if self._is_free(guess)]
+        passed_on = [Factor(scale.parent, exponent=scale.exponent) for scale in inherited]
 
         def fit(scales: Scales, weights: Floats) -> Conditional:
-            return fit_child(columns, child, scales, roots(scales) + bends, locations, weights)
+            return fit_child(columns, child, scales, roots(scales) + bends, locations, weights, USUAL)
 
-        known = [self._groups[guess.parent] for guess in guesses if guess.parent in self._groups]
-        known = [group for group in known if self._is_free(group.scales)][:2]
-        weights = pilot.fit.weights
-        trials = [(fit(group.scales, weights), group) for group in known] or [(fit(tuple(guesses[:1]), weights), _Group(()))]
-        best, group = min(trials, key=lambda trial: trial[0].fit.misfit)
+        key = (frozenset(guess.parent for guess in clear), frozenset(guess.parent for guess in passed_on))
+        group = self._groups.get(key)
+        if group is None or not self._is_free(*group.scales):
+            group = self._groups[key] = _Group(())
+        best = fit(group.scales or tuple((clear + passed_on)[:1]), pilot.conditional.fit.weights)
         group.size += 1
         # Siblings share their scales, so a search is due only now and then, or when one fits badly.
-        due = group.size.bit_count() == 1 or (inherited and len(self._remaining) < 12) or (best.fit.misfit > 3 * group.misfit + 0.01 and group.searches < 8 + group.size // 16)
+        badly = best.fit.misfit > 3 * group.misfit + 0.01 and group.searches < 4 + group.size // 8
+        due = (clear or inherited) and (group.size in (1, 2) or group.size % 16 == 4 or badly or len(self._remaining) < _FEW)
         scales = group.scales
-        if due and guesses:
-            group.searches += 1
+        if due:
+            guesses = one_for_each_parent(clear + passed_on + [each for each in pilot.guesses if self._is_free(each)])
             search = ScaleSearch(columns, self._spreads, child, best.locations, bends, best.fit.weights)
-            scales = search.run([group.scales] if group.scales else [], guesses, inherited)
+            scales = search.run([group.scales], guesses[: max(3, len(clear))], inherited)
             best = fit(scales, search.weights)
-            if scales:
-                lead = self._groups.setdefault(scales[0].parent, group if not group.scales else _Group(scales))
-                if len(best.scales) >= len(lead.scales) or not self._is_free(lead.scales):
-                    lead.scales, lead.misfit = scales, best.fit.misfit
+            group.searches += 1
+            if len(best.scales) >= len(group.scales):
+                group.scales, group.misfit = scales, best.fit.misfit
         best = fit(scales, best.fit.weights)
-        alone = fit_child(columns, child, (), (), [], best.fit.weights, False).fit.misfit
-        if DEBUG > 1: print("   ", child, "due" if due else "", f"{alone:.3g} -> {best.fit.misfit:.3g}", best.locations, [tuple(round(v, 2) for v in f) for f in best.used_factors], len(best.fit.terms))
-        if not best.fit.n_precision:
-            return None
-        return best if best.used_factors or (best.locations and alone - best.fit.misfit > LINEAR) else None
-
-    def _is_free(self, scales: Scales) -> bool:
-        return all(parent in self._remaining for scale in scales for parent in scale.parents)
+        if DEBUG > 1: print("   ", child, "due" if due else "", [set(k) for k in key], f"{pilot.misfit:.3g} -> {best.fit.misfit:.3g}", best.locations, [tuple(round(v, 2) for v in f[:5]) for f in best.used_factors], len(best.fit.terms))
+        if best.used_factors:
+            return best
+        alone = fit_child(columns, child, (), (), [], best.fit.weights, KEEP_ALL).fit.misfit
+        return best if best.locations and alone - best.fit.misfit > LINEAR else None
 
 
 def _assemble(origin: Floats, conditionals: list[Conditional]) -> Funnels:

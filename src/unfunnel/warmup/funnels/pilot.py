@@ -1,0 +1,101 @@
+"""A rough fit of every coordinate on its likely parents, which shows which depend on which.
+
+It runs twice. What the first fit leaves over is a far sharper test for a missing parent than any
+correlation of the raw draws.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from unfunnel.arrays import Floats
+from unfunnel.warmup.funnels.child import Conditional, Factor, fit_child
+from unfunnel.warmup.funnels.regression import STRICT, USUAL, Columns
+from unfunnel.warmup.funnels.screen import Trends, likely_bends, likely_locations, trends
+
+# A correlation is clear beyond this many standard errors.
+_CLEAR = 4.0
+
+
+class Pilot(NamedTuple):
+    """`guesses` has a first factor for each suspected scale parent, and `suspects` the location parents."""
+
+    conditional: Conditional
+    guesses: list[Factor]
+    suspects: list[int]
+
+    @property
+    def misfit(self) -> float:
+        return min(self.conditional.fit.misfit, 1.0)
+
+
+def fly_pilots(columns: Columns, spreads: Floats) -> list[Pilot]:
+    return _second_pilots(columns, spreads, _first_pilots(columns, spreads))
+
+
+def one_for_each_parent(guesses: Iterable[Factor]) -> list[Factor]:
+    firsts: dict[int, Factor] = {}
+    for guess in guesses:
+        firsts.setdefault(guess.parent, guess)
+    return list(firsts.values())
+
+
+def _first_pilots(columns: Columns, spreads: Floats) -> list[Pilot]:
+    offsets, gradients = columns.offsets[:-1], columns.gradients[:-1]
+    noise, squares = offsets.shape[1] ** -0.5, gradients**2
+    sizes = trends(np.log(squares + 1e-300), offsets)
+    slopes = sizes.slopes[:, :1] * (np.abs(sizes.correlations[:, :1]) > 3 * noise)
+    trend = np.exp(slopes * offsets[sizes.parents[:, 0]])
+    weights = (trend * (squares / trend).mean(axis=1, keepdims=True) + squares / 16) ** -0.5
+    locations, bends = likely_locations(offsets, gradients).tolist(), likely_bends(offsets).tolist()
+    pilots = []
+    for child, rows in enumerate(_by_child(sizes)):
+        guesses = [
+            # Only a strong slope of the log squared gradient says more than its sign.
+            Factor(parent, exponent=slope)
+            if abs(correlation) > 0.6 or (abs(correlation) > _CLEAR * noise and abs(slope) > 4)
+            else _usual(parent, slope, spreads[parent])
+            for parent, slope, correlation in rows
+        ]
+        suspects = _others(child, locations[child], columns)
+        bent = (Factor(bends[child], bend=1),) if bends[child] != child else ()
+        conditional = fit_child(columns, child, tuple(guesses[:1]), bent, suspects, weights[child], USUAL)
+        pilots.append(Pilot(conditional, guesses, suspects))
+    return pilots
+
+
+def _second_pilots(columns: Columns, spreads: Floats, firsts: list[Pilot]) -> list[Pilot]:
+    offsets, fits = columns.offsets[:-1], [first.conditional.fit for first in firsts]
+    strains = _by_child(trends(np.array([fit.strains for fit in fits]), offsets))
+    shifts = trends(np.array([fit.residuals for fit in fits]), offsets).parents.tolist()
+    votes = Counter(location for first in firsts for location in first.conditional.locations)
+    popular = [location for location, count in votes.most_common(5) if count > 1]
+    least, pilots = _CLEAR * offsets.shape[1] ** -0.5, []
+    for child, (earlier, guesses, suspects) in enumerate(firsts):
+        sharp = [_usual(parent, correlation, spreads[parent]) for parent, _, correlation in strains[child][:2]]
+        clear = [guess for guess, (*_, correlation) in zip(sharp, strains[child], strict=False) if abs(correlation) > least]
+        scales = tuple(one_for_each_parent([*earlier.scales, *clear])[:2])
+        offered = _others(child, [*earlier.locations, *shifts[child][:3], *popular], columns)
+        bends = tuple(factor for factor in earlier.used_factors if factor.bend)
+        conditional = fit_child(columns, child, scales, bends, offered, earlier.fit.weights, STRICT)
+        guesses = one_for_each_parent([*conditional.scales, *scales, *sharp, *guesses])
+        pilots.append(Pilot(conditional, guesses, list(dict.fromkeys([*offered, *suspects]))))
+    return pilots
+
+
+def _by_child(table: Trends) -> list[list[tuple[int, float, float]]]:
+    rows = zip(*(part.tolist() for part in table), strict=True)
+    return [[each for each in zip(*row, strict=True) if each[0] != child] for child, row in enumerate(rows)]
+
+
+def _others(child: int, places: list[int], columns: Columns) -> list[int]:
+    """Few draws can support only few parents."""
+    return [place for place in dict.fromkeys(places) if place != child][: min(10, columns.offsets.shape[1] // 10)]
+
+
+def _usual(parent: int, sign: float, spread: float) -> Factor:
+    """The exponent of a log standard deviation, unless the parent's spread rules that out."""
+    return Factor(parent, exponent=math.copysign(2.0 if 0.01 < spread < 3 else 1 / spread, sign))
