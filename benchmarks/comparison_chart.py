@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -12,7 +13,7 @@ from matplotlib.ticker import FuncFormatter, NullLocator
 from benchmarks.comparison import TITLES, Comparison
 
 # Okabe and Ito's colours, which stay apart for colour-blind readers.
-STYLES = {
+STYLES: dict[str, dict[str, Any]] = {
     "unfunnel": {"color": "#D55E00", "marker": "o", "markersize": 8, "zorder": 3},
     "stan": {"color": "#444444", "marker": "s", "markersize": 5},
     "nutpie_diag": {"color": "#0072B2", "marker": "D", "markersize": 5},

@@ -2,10 +2,12 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
 import time
+from pathlib import Path
 from typing import NamedTuple
 
 from benchmarks.comparison import mean_and_least
@@ -13,8 +15,11 @@ from benchmarks.libraries.data import HIERARCHICAL, MODELS
 from benchmarks.libraries.timing import TARGET_ESS, Timing
 from benchmarks.output import command_line, figure, machine, note, print_table, save, times
 from benchmarks.runs import warm_up
+from unfunnel.jit import cache_folder
 
 PEERS = {"pymc": "`pm.sample`", "numpyro": "NumPyro's NUTS"}
+#: The files in which `from_pymc` keeps compiled models, beside unfunnel's kernel.
+COMPILED_MODELS = "density.density_*"
 
 
 class Row(NamedTuple):
@@ -35,15 +40,26 @@ class Row(NamedTuple):
 
 
 def run_fresh(library: str, model: str, sampler: str, seed: int, repeat: bool) -> Row:
-    """Each run has a PyTensor cache of its own: empty, or with `repeat`, as the same run leaves it."""
+    """Each run has caches of its own, which know no model unless `repeat` has the same run fill them."""
     command = [sys.executable, "-m", f"benchmarks.libraries.with_{library}", model, sampler, str(seed)]
     with tempfile.TemporaryDirectory() as cache:
-        environment = os.environ | {"PYTENSOR_FLAGS": f"base_compiledir={cache}"}
+        kernel = Path(cache, "unfunnel")
+        shutil.copytree(
+            cache_folder(), kernel, ignore=shutil.ignore_patterns(COMPILED_MODELS), copy_function=os.symlink
+        )
+        environment = os.environ | {
+            "PYTENSOR_FLAGS": f"base_compiledir={cache}",
+            "UNFUNNEL_CACHE_DIR": str(kernel),
+        }
         for _ in range(1 + repeat):
             start = time.time()
             process = subprocess.run(command, env=environment, capture_output=True, text=True)
             if process.returncode:
                 raise SystemExit(f"{' '.join(command)} failed:\n{process.stderr}")
+        if (library, sampler) == ("pymc", "unfunnel") and not any(kernel.rglob(COMPILED_MODELS)):
+            raise SystemExit(
+                f"No file like {COMPILED_MODELS} was cached, so an older one may have been used."
+            )
     timing = Timing(*json.loads(process.stdout.splitlines()[-1]))
     row = Row(library, model, sampler, timing.finished - start, timing.draw_seconds, timing.ess)
     note(f"{library} {model} {sampler}: {row.seconds:.1f} s, ESS {row.ess:.0f}")
@@ -82,7 +98,7 @@ def main() -> None:
     print(
         f"One run each of 4 chains of 1,000 draws, imports and the model's compilation included. Where the "
         f"ESS fell short of {TARGET_ESS:,}, the time spent on draws after warm-up is scaled up to match. "
-        f"PyTensor's cache is {'warm' if arguments.warm else 'empty'} for both sides, and unfunnel's kernel "
+        f"PyMC models' caches are {'warm' if arguments.warm else 'empty'} on both sides; unfunnel's kernel "
         f"is already compiled. `pm.sample` uses nutpie, its default when that is installed.\n\n{machine()}"
     )
 

@@ -68,7 +68,7 @@ def whole_process(scratch: Path, repeats: int) -> Iterator[Row]:
     folder = targets.eight_schools(scratch).folder
     program, data, output = folder / "model.stan", folder / "data.json", scratch / "fit.nc"
     entry_point = [sys.executable, "-c", "from unfunnel.cli import main; main()"]
-    commands = (
+    commands: tuple[list[str | Path], ...] = (
         [*entry_point, "sample", program, "--data", data, "--seed", "1", "--output", output],
         [sys.executable, "-m", "benchmarks.libraries.schools_with_nutpie", program, data, output],
     )

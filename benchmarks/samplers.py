@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import nutpie
@@ -42,7 +42,12 @@ class Run(NamedTuple):
 
 def run_unfunnel(folder: Path, settings: Settings, classical: bool = False) -> Run:
     model = uf.from_stan(folder / "model.stan", data=folder / "data.json")
-    options = {"draws": settings.draws, "chains": CHAINS, "seed": settings.seed, "cores": settings.cores}
+    options: dict[str, Any] = {
+        "draws": settings.draws,
+        "chains": CHAINS,
+        "seed": settings.seed,
+        "cores": settings.cores,
+    }
     method = uf.NUTS() if classical else None
     with warnings.catch_warnings(action="ignore"):
         fit, seconds = timed(lambda: uf.sample(model, method=method, progress=False, **options), settings.cap)
@@ -54,7 +59,11 @@ def run_unfunnel(folder: Path, settings: Settings, classical: bool = False) -> R
 def run_stan(folder: Path, settings: Settings) -> Run:
     """Stan reports leapfrog steps, so its few gradients for starts and step size searches go uncounted."""
     model = stanli.Model(folder / "model.stan", data=folder / "data.json")
-    options = {"samples": settings.draws, "seed": settings.seed, "parallel_chains": settings.cores}
+    options: dict[str, Any] = {
+        "samples": settings.draws,
+        "seed": settings.seed,
+        "parallel_chains": settings.cores,
+    }
     fit, seconds = timed(
         lambda: model.sample(chains=CHAINS, warmup=PEER_WARMUP, save_warmup=True, refresh=0, **options),
         settings.cap,
@@ -72,7 +81,12 @@ def load_for_nutpie(program: Path, data: Path) -> CompiledStanModel:
 
 def run_nutpie(folder: Path, settings: Settings, adaptation: str = "diag") -> Run:
     model = load_for_nutpie(folder / "model.stan", folder / "data.json")
-    options = {"draws": settings.draws, "chains": CHAINS, "seed": settings.seed, "cores": settings.cores}
+    options: dict[str, Any] = {
+        "draws": settings.draws,
+        "chains": CHAINS,
+        "seed": settings.seed,
+        "cores": settings.cores,
+    }
     fit, seconds = timed(
         lambda: nutpie.sample(model, adaptation=adaptation, progress_bar=False, **options), settings.cap
     )
@@ -83,7 +97,11 @@ def run_nutpie(folder: Path, settings: Settings, adaptation: str = "diag") -> Ru
 def run_walnutpie(folder: Path, settings: Settings) -> Run:
     """walnutpie always takes a thread for each chain. Naming its draws is left out of its time."""
     bridges = [load_bridge(folder) for _ in range(HANDLES)]
-    options = {"num_params": bridges[0].param_unc_num(), "num_chains": CHAINS, "seed": settings.seed}
+    options: dict[str, Any] = {
+        "num_params": bridges[0].param_unc_num(),
+        "num_chains": CHAINS,
+        "seed": settings.seed,
+    }
     options |= dict.fromkeys(("min_warmup_iter", "max_warmup_iter"), PEER_WARMUP)
     options |= dict.fromkeys(("min_sampling_iter", "max_sampling_iter"), settings.draws)
     with counted_gradient(bridges) as (density, counts):

@@ -62,7 +62,8 @@ def counts(rows: Sequence[Row]) -> list[object]:
 
 
 def print_method(title: str, posteriors: Sequence[Posterior], rows: Sequence[Row]) -> None:
-    lines, gains = [], {}
+    lines = []
+    gains: dict[str, list[float | None]] = {}
     for posterior in posteriors:
         here = [row for row in rows if row.posterior == posterior.name]
         cost = median_cost(here)
