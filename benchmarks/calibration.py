@@ -41,10 +41,7 @@ def build(data: Mapping[str, Any]) -> Any:
 def ranks_of(truths: Sequence[float], data_sets: Sequence[Any], method: Any, seed: int) -> Integers:
     """How many of `RANKS - 1` evenly thinned draws lie below each true value."""
     with warnings.catch_warnings(action="ignore"):
-        fits = [
-            uf.sample(build(data), method=method, seed=seed + i, var_names=["tau"], progress=False)
-            for i, data in enumerate(data_sets)
-        ]
+        fits = uf.sample_many(build, data_sets, seed=seed, method=method, var_names=["tau"])
     draws = np.array([fit["posterior"]["tau"].values.ravel() for fit in fits])
     thinned = draws[:, :: draws.shape[1] // RANKS][:, 1:RANKS]
     return (thinned < np.array(truths)[:, None]).sum(axis=1)

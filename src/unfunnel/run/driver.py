@@ -32,7 +32,7 @@ from unfunnel.warmup.schedule import warm_up
 #: The most numbers that the draws of one round may become, over all chains.
 _ROUND_VALUES = 2**22
 #: Between checkpoints, sampling goes on for this many times as long as the last one took.
-_CHECKPOINT_SPACING = 25
+CHECKPOINT_SPACING = 25
 
 #: Gives the state to go on from. It may call the model through the evaluator.
 Origin = Callable[[Evaluator], Start | State]
@@ -100,13 +100,10 @@ class _Run:
 
     def warm_up(self, start: Start) -> State:
         model, settings = self.model, self.settings
-        self.rounds.gradients = start.gradients
         self.progress.stage("Warm-up", 0, settings.warmup)
-        earlier = {} if start.earlier_map is None else {"earlier_map": start.earlier_map}
+        sites, states, earlier_map, self.rounds.gradients = start
         runner = self.rounds.for_warm_up
-        tuning = warm_up(
-            model, runner, start.sites, start.random_states, settings.method, settings.warmup, **earlier
-        )
+        tuning = warm_up(model, runner, sites, states, settings.method, settings.warmup, earlier_map)
         unseen = any(each.role == "parameter" and each not in self.kept for each in model.variables)
         digests = [Digest.empty(model.dim, unseen or self.folder is not None) for _ in tuning.chains]
         return State(tuning, self.rounds.gradients, digests)
@@ -229,7 +226,7 @@ class _Run:
         if state.count > self.stats.first:
             self._write_tables(state, folder)
         folder.checkpoint(state, ending)
-        self.next_checkpoint = time.monotonic() + _CHECKPOINT_SPACING * (time.monotonic() - began)
+        self.next_checkpoint = time.monotonic() + CHECKPOINT_SPACING * (time.monotonic() - began)
 
     def _result(self, state: State, ending: Notes | None) -> xr.DataTree:
         """`ending` holds the notes on how the run ended, and is None while it goes on."""

@@ -70,7 +70,7 @@ def sample_many(
     seed = random_seed() if seed is None else seed
     check_count("seed", seed, 0, 2**63 - 1)
     check_executor(executor)
-    request = Request(**{"cores": None if executor is None else 1} | sample_keywords)
+    request = Request(cores=None if executor is None else 1)._replace(**sample_keywords)
     check_progress(request.progress)
     tasks = [
         _Task(place, data, request._replace(seed=_seed_for(seed, place), progress=False))

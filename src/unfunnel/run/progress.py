@@ -18,7 +18,7 @@ class _Bar(NamedTuple):
     remark: str
 
     @property
-    def count(self) -> str:
+    def tally(self) -> str:
         return f"{self.done:,}" if self.total is None else f"{self.done:,}/{self.total:,}"
 
 
@@ -84,7 +84,7 @@ class _Terminal:
         self._bars = progress.Progress(
             progress.TextColumn("{task.description}"),
             progress.BarColumn(),
-            progress.TextColumn("{task.fields[count]}", justify="right"),
+            progress.TextColumn("{task.fields[tally]}", justify="right"),
             progress.TimeRemainingColumn(elapsed_when_finished=True),
             progress.TextColumn("{task.fields[remark]}"),
             console=Console(stderr=True),
@@ -100,9 +100,9 @@ class _Terminal:
             for task in self._bars.task_ids:
                 self._bars.remove_task(task)
             for bar in bars:
-                self._bars.add_task(bar.label, total=bar.total, completed=bar.done, count="", remark="")
+                self._bars.add_task(bar.label, total=bar.total, completed=bar.done, tally="", remark="")
         for task, bar in zip(self._bars.task_ids, bars, strict=True):
-            self._bars.update(task, completed=bar.done, count=bar.count, remark=bar.remark)
+            self._bars.update(task, completed=bar.done, tally=bar.tally, remark=bar.remark)
         self._bars.refresh()
 
     def close(self) -> None:
@@ -121,9 +121,9 @@ class _Notebook:
         rows = ""
         for bar in bars:
             level = f' value="{bar.done}" max="{bar.total}"' if bar.total else ""
-            cells = (bar.label, f"<progress{level}></progress>", bar.count, bar.remark)
+            cells = (bar.label, f"<progress{level}></progress>", bar.tally, bar.remark)
             rows += f"<tr>{''.join(f'<td>{cell}</td>' for cell in cells)}</tr>"
-        content = {"text/html": f"<table>{rows}</table>", "text/plain": f"{bars[0].remark}: {bars[0].count}"}
+        content = {"text/html": f"<table>{rows}</table>", "text/plain": f"{bars[0].remark}: {bars[0].tally}"}
         if self._handle is None:
             self._handle = display(content, raw=True, display_id=True)
         else:

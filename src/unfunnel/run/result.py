@@ -112,7 +112,9 @@ def package_version() -> str:
 
 
 def tree_of(groups: Mapping[str, xr.Dataset], attrs: Mapping[str, Any]) -> xr.DataTree:
-    tree = xr.DataTree(children={name: xr.DataTree(group) for name, group in groups.items()})
+    # The constructor would copy each child once more.
+    tree = xr.DataTree()
+    tree.children = {name: xr.DataTree(group) for name, group in groups.items()}
     tree.attrs = dict(attrs)
     return tree
 

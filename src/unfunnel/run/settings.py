@@ -103,7 +103,7 @@ def checked_settings(model: Model, request: Request) -> Settings:
     if request.cores is not None:
         check_count("cores", request.cores, 1)
     check_progress(request.progress)
-    given = request._asdict() | {
+    given: dict[str, Any] = request._asdict() | {
         "seed": random_seed() if request.seed is None else request.seed,
         "init": request.init is not None,
         "tuning": request.tuning is not None,

@@ -95,7 +95,7 @@ def _packed(value: Any, arrays: dict[str, NDArray[Any]]) -> Any:
     if isinstance(value, Map):
         return {"Map": _packed(map_to_arrays(value), arrays)["dict"]}
     if type(value).__name__ in _KINDS:
-        fields = value._asdict() if isinstance(value, tuple) else vars(value)
+        fields = value._asdict() if hasattr(value, "_asdict") else vars(value)
         return {type(value).__name__: _packed(fields, arrays)["dict"]}
     if isinstance(value, dict):
         return {"dict": {name: _packed(item, arrays) for name, item in value.items()}}

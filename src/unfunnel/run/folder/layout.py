@@ -55,6 +55,7 @@ class Folder:
     """Within its `with` block this process alone may write, under a lock that dies with it."""
 
     settings: Settings
+    _header: dict[str, Any]
 
     def __init__(self, store: str | os.PathLike[str], new: bool = False) -> None:
         if not isinstance(store, str | os.PathLike) or not os.fspath(store):
