@@ -1,0 +1,1 @@
+"""Results on disk: NetCDF, Zarr and Stan CSV."""

@@ -1,0 +1,156 @@
+import numpy as np
+import pytest
+import xarray as xr
+
+import unfunnel as uf
+from unfunnel.errors import InputError
+
+CMDSTAN = """\
+# model = demo_model
+# method = sample (Default)
+#   sample
+#     num_samples = 3
+#     num_warmup = 1
+#     save_warmup = true
+#     thin = 1 (Default)
+#             max_depth = 4
+lp__,accept_stat__,stepsize__,treedepth__,n_leapfrog__,divergent__,energy__,a,m.1.1,m.2.1,m.1.2,m.2.2
+-9,0,8,1,1,1,9,99,0,0,0,0
+# Adaptation terminated
+# Step size = 0.5
+# Diagonal elements of inverse mass matrix:
+# 1, 1, 1, 1, 1
+-1,0.9,0.5,2,3,0,1.5,0.25,11,21,12,22
+-2,0.8,0.5,4,15,1,2.5,-inf,11,21,12,22
+-3,0.7,0.5,3,7,0,3.5,1e-07,11,21,12,22
+#
+#  Elapsed Time: 0.01 seconds (Warm-up)
+"""
+
+
+def loaded(tmp_path, text):
+    (tmp_path / "output.csv").write_bytes(text.encode())
+    return uf.load(tmp_path / "output.csv")
+
+
+@pytest.fixture
+def fit():
+    rng = np.random.default_rng(1)
+
+    def drawn(*shape):
+        return ("chain", "draw", *(f"axis_{n}" for n in shape)), rng.normal(size=(11, 5, *shape))
+
+    flags = (("chain", "draw"), np.arange(55).reshape(11, 5) % 5 == 4)
+    return xr.DataTree.from_dict(
+        {
+            "posterior": xr.Dataset({"a": drawn(), "m": drawn(2, 3), "none": drawn(0), "odd": flags}),
+            "sample_stats": xr.Dataset({"lp": drawn(), "diverging": flags}),
+            "log_likelihood": xr.Dataset({"y": drawn(4)}),
+        }
+    )
+
+
+def test_cmdstans_own_layout(tmp_path):
+    fit = loaded(tmp_path, CMDSTAN)
+    assert fit.posterior.a.values.tolist() == [[0.25, -np.inf, 1e-7]]
+    assert fit.posterior.m.values[0, 0].tolist() == [[11, 12], [21, 22]]
+    assert fit.sample_stats.diverging.values.tolist() == [[False, True, False]]
+    assert fit.sample_stats.reached_max_treedepth.values.tolist() == [[False, True, False]]
+    assert fit.attrs == {"model": "demo_model", "first_index": 1, "partial": 0}
+
+
+@pytest.mark.parametrize(
+    "resave",
+    [
+        lambda text: "\ufeff" + text.replace("\n", "\r\n"),
+        lambda text: text.replace("\n", "\n\n,,,\n"),
+        lambda text: text.replace(",", ", "),
+        lambda text: text.replace("# Adaptation terminated\n", ""),
+        lambda text: text.replace("m.1.1,m.2.1,m.1.2,m.2.2", '"m[1,1]","m[2,1]","m[1,2]","m[2,2]"'),
+        lambda text: text.replace("m.2.1,m.1.2", "m.1.2,m.2.1").replace("21,12", "12,21"),
+        lambda text: "".join('"' + line.replace(",", '","') + '"\n' for line in text.splitlines()),
+    ],
+)
+def test_a_file_saved_again_reads_the_same(tmp_path, resave):
+    xr.testing.assert_identical(loaded(tmp_path, resave(CMDSTAN)), loaded(tmp_path, CMDSTAN))
+
+
+@pytest.mark.parametrize("chain", ["chain__", ".chain"])
+def test_a_data_frame_of_all_chains(tmp_path, chain):
+    fit = loaded(tmp_path, f'"",{chain},lp__,a\n0,1,0,1\n1,1,0,2\n2,2,0,3\n3,2,0,NA\n')
+    assert list(fit.posterior.data_vars) == ["a"]
+    np.testing.assert_array_equal(fit.posterior.a, [[1, 2], [3, np.nan]])
+
+
+def test_a_killed_run_keeps_its_whole_rows_and_is_partial(tmp_path):
+    fit = loaded(tmp_path, CMDSTAN[: CMDSTAN.index("\n-3,") - 1])
+    assert fit.posterior.m.values.tolist() == [[[[11, 12], [21, 22]]]]
+    assert fit.attrs["partial"] == 1
+
+
+def test_a_file_cut_inside_its_last_number_is_not_misread(tmp_path):
+    fit = loaded(tmp_path, CMDSTAN[: CMDSTAN.index("\n#\n") - 1])
+    assert (fit.posterior.m.values[..., 1, 1] == 22).all()
+    assert fit.attrs["partial"] == 1
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        (",", ";", "not Stan CSV"),
+        ("method = sample", "method = optimize", "`optimize`"),
+        ("0.25,11,", "0.25,", "Line 15 .* 11 values for 12 columns"),
+        ("0.25", '"0,25"', "Line 15 .* '0,25' for `a`"),
+        ("m.1.2", "m.1.1", "columns of `m`"),
+        ("m.2.2", "m.2.999999999999", "columns of `m`"),
+    ],
+)
+def test_a_file_that_cannot_be_trusted_is_refused(tmp_path, old, new, message):
+    with pytest.raises(InputError, match=message):
+        loaded(tmp_path, CMDSTAN.replace(old, new))
+
+
+def test_chains_of_different_models_are_refused(tmp_path):
+    (tmp_path / "one.csv").write_text(CMDSTAN)
+    (tmp_path / "two.csv").write_text(CMDSTAN.replace(",a,", ",b,"))
+    with pytest.raises(InputError, match="different columns"):
+        uf.load(tmp_path)
+
+
+def test_every_bit_and_the_order_of_chains_survive(fit, tmp_path):
+    uf.save(fit, tmp_path / "fit.csv")
+    for path in (tmp_path, tmp_path / "fit.csv", [tmp_path / f"fit_{n}.csv" for n in range(1, 12)]):
+        back = uf.load(path)
+        for name in ("a", "m", "odd"):
+            np.testing.assert_array_equal(back.posterior[name], fit.posterior[name])
+        np.testing.assert_array_equal(back.posterior.log_lik_y, fit.log_likelihood.y)
+        np.testing.assert_array_equal(back.sample_stats.diverging, fit.sample_stats.diverging)
+        assert "energy" not in back.sample_stats
+
+
+def test_saving_fewer_chains_leaves_none_of_the_old_ones(fit, tmp_path):
+    uf.save(fit, tmp_path / "fit.csv")
+    uf.save(fit.isel(chain=[3, 4]), tmp_path / "fit.csv")
+    np.testing.assert_array_equal(uf.load(tmp_path).posterior.a, fit.posterior.a[3:5])
+
+
+def test_names_become_ones_that_stan_allows(fit, tmp_path):
+    fit["posterior"] = fit.posterior.to_dataset().rename(a='=SUM(1,"x")', m="sub::m.1")
+    uf.save(fit, tmp_path / "fit.csv")
+    assert list(uf.load(tmp_path).posterior.data_vars)[:2] == ["SUM_1__x", "sub__m_1"]
+    fit["posterior"] = fit.posterior.to_dataset().rename(odd="sub__m_1")
+    with pytest.raises(InputError, match="both be named"):
+        uf.save(fit, tmp_path / "fit.csv")
+
+
+@pytest.mark.parametrize("chains", [1, 11])
+def test_cmdstanpy_loads_it(fit, tmp_path, chains):
+    cmdstanpy = pytest.importorskip("cmdstanpy")
+    fit = fit.isel(chain=slice(chains))
+    uf.save(fit, tmp_path / "fit.csv")
+    theirs = cmdstanpy.from_output_files(tmp_path)
+    np.testing.assert_array_equal(theirs.stan_variable("m"), fit.posterior.m.values.reshape(-1, 2, 3))
+    np.testing.assert_array_equal(theirs.method_variables()["lp__"].T, fit.sample_stats.lp)
+    assert theirs.divergences.tolist() == [1] * chains
+    theirs.draws_pd().to_csv(tmp_path / "frame.csv")
+    np.testing.assert_array_equal(uf.load(tmp_path / "frame.csv").posterior.m, fit.posterior.m)
