@@ -1,0 +1,1 @@
+"""A result as people read it: tables, plots and the HTML page."""
