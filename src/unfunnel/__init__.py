@@ -1,11 +1,12 @@
 """Hamiltonian Monte Carlo that learns the geometry of a posterior and straightens it."""
 
-from unfunnel import dynamics, targets
+from unfunnel import dynamics, plots, targets
 from unfunnel.diagnostics.conditioning import condition_numbers
 from unfunnel.diagnostics.findings import SamplingWarning
 from unfunnel.diagnostics.geometry import geometry
 from unfunnel.diagnostics.verdict import diagnose
 from unfunnel.errors import UnfunnelError
+from unfunnel.files.results import load, save
 from unfunnel.models.function import from_function
 from unfunnel.models.jax.load import from_jax, from_numpyro
 from unfunnel.models.pymc.load import from_pymc
@@ -29,8 +30,11 @@ __all__ = [
     "from_pymc",
     "from_stan",
     "geometry",
+    "load",
+    "plots",
     "resume",
     "sample",
     "sample_many",
+    "save",
     "targets",
 ]

@@ -1,0 +1,7 @@
+"""`python -m unfunnel`."""
+
+import sys
+
+from unfunnel.cli import main
+
+sys.exit(main())
