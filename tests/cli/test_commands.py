@@ -156,6 +156,50 @@ def test_another_samplers_draws_are_checked_against_the_model(run):
     assert "do not fit the model" in run("diagnose", *files, "--model", "funnel", status=2)
 
 
+def test_a_resumed_run_has_the_draws_of_an_unbroken_one(run):
+    pytest.importorskip("zarr")
+    run("sample", "funnel", "--seed", 1, "--draws", 60, "-o", "unbroken.nc")
+    run("sample", "funnel", "--seed", 1, "--draws", 25, "--store", "run")
+    assert run("summary", "run", "--json")["run"]["draws"] == 25
+    assert "model" in run("resume", "run", "hyperbolic", status=2)
+    assert "different paths" in run("sample", "funnel", "--store", "a.zarr", "-o", "a.zarr", status=2)
+    run("resume", "run", "funnel", "--draws", 60, "-o", "resumed.nc")
+    for path in ("run", "resumed.nc"):
+        xr.testing.assert_equal(uf.load(path).posterior, uf.load("unbroken.nc").posterior)
+
+
+def test_a_variable_too_large_to_read_back_is_named(run, monkeypatch):
+    pytest.importorskip("zarr")
+    monkeypatch.setattr("unfunnel.run.precision._MOST_READ", 1000)
+    assert "read back unasked: `x`" in run("sample", "funnel", "--draws", 100, "--store", "run")
+    assert run("summary", "run", "--json")["unread"] == ["x"]
+    assert "x[8]" in run("summary", "run", "--all")
+
+
+def test_a_run_goes_on_to_its_precision_or_its_time(run):
+    rows = run("sample", "hyperbolic", "--seed", 1, "--draws", 10, "--until-ess", 500, "--json")["summary"]
+    assert rows["x[0]"]["ess_bulk"] >= 500
+    assert "ran out of time" in run("sample", "funnel", "--max-seconds", 1e-9, "-o", "fit.nc", status=1)
+    assert not Path("fit.nc").exists()
+
+
+def test_an_earlier_result_tunes_a_new_run(run):
+    run("sample", "funnel", "--seed", 1, "-o", "fit.nc")
+    text = run("sample", "funnel", "--seed", 2, "--tuning", "fit.nc", "--warmup", 0)
+    assert "straightened" in text
+
+
+def test_a_scheduler_gives_the_same_draws(run):
+    distributed = pytest.importorskip("distributed")
+    arguments = ("sample", "hyperbolic", "--seed", 1, "--draws", 20, "--json")
+    options = {"host": "127.0.0.1", "protocol": "tcp", "dashboard_address": None, "processes": False}
+    with distributed.LocalCluster(n_workers=1, threads_per_worker=1, **options) as cluster:
+        remote = run(*arguments, "--scheduler", cluster.scheduler_address)
+        assert cluster.scheduler.n_tasks > 0
+    assert remote == run(*arguments)
+    assert "Cannot reach" in run(*arguments, "--scheduler", "nonsense://", status=2)["error"]
+
+
 def test_names_stay_text_in_the_terminal(run):
     name = "[bold]a\x1b[2J"
     uf.save(

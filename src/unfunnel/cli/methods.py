@@ -31,7 +31,7 @@ class MethodFlags:
         if self.method == "hmc":
             if self.n_steps is None:
                 raise InputError("--method hmc needs --n-steps.")
-            return HMC(**{"step_size": None} | given)
+            return HMC(given.pop("step_size", None), **given)
         return NUTS(**given) if self.method else None
 
 

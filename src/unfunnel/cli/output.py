@@ -15,7 +15,15 @@ from cyclopts import Parameter
 from unfunnel.diagnostics.columns import Columns
 from unfunnel.diagnostics.findings import Verdict, printable
 from unfunnel.diagnostics.summary import STATISTICS, summary
-from unfunnel.report.table import HEADINGS, MOST_ROWS, Table, describe_run, table_of
+from unfunnel.report.table import (
+    HEADINGS,
+    MOST_ROWS,
+    Table,
+    describe_run,
+    table_of,
+    unread_note,
+    unread_variables,
+)
 
 
 class Status(IntEnum):
@@ -46,30 +54,38 @@ def show(
     *,
     rows: float = MOST_ROWS,
     var_names: Sequence[str] | None = None,
+    whole: xr.DataTree | None = None,
     output: Path | None = None,
 ) -> None:
-    """Print the run, up to `rows` rows of its table, and the verdict. JSON has no table or all of it."""
+    """Print the run, up to `rows` rows of its table, and the verdict. JSON has no table or all of it.
+
+    `whole` is the result that `fit` was cut from, where variables on disk were too large to read back.
+    """
+    unread = [] if whole is None else unread_variables(whole, fit)
     if style.json:
         document = {"run": _run(fit), "verdict": _verdict(verdict), "output": output and str(output)}
-        print(json.dumps(document | ({"summary": _summary(fit, var_names)} if rows else {}), indent=2))
+        listing = {"summary": _summary(fit, var_names), "unread": unread} if rows else {}
+        print(json.dumps(document | listing, indent=2))
         return
     title = f"{fit.attrs['model']}: " if "model" in fit.attrs else ""
     parts = [printable(title + describe_run(fit))]
     if rows and (table := table_of(fit, var_names, rows)).rows:
         parts.append(_aligned(table))
+    if rows and unread:
+        parts.append(printable(unread_note(unread)))
     parts.append(str(verdict))
     if output is not None:
         parts.append(printable(f"Saved {output}"))
     _write("\n\n".join(parts))
 
 
-def fail(message: str, status: Status, *, as_json: bool) -> int:
+def fail(message: str, status: Status, *, as_json: bool) -> Status:
     """Say what went wrong. Line breaks stay, since a compiler's message points at its line."""
     lines = map(printable, message.expandtabs().splitlines())
     print("unfunnel:", "\n".join(lines), file=sys.stderr)
     if as_json:
         print(json.dumps({"error": message}))
-    return int(status)
+    return status
 
 
 def _write(text: str) -> None:

@@ -13,10 +13,11 @@ from unfunnel.cli.models import load_model
 from unfunnel.cli.output import PLAIN, Status, Style, show
 from unfunnel.diagnostics import verdict as verdicts
 from unfunnel.errors import InputError
-from unfunnel.files.results import load
+from unfunnel.files.results import is_run, load
 from unfunnel.files.staging import check_writable, staged
 from unfunnel.models.contract import Model
-from unfunnel.report.table import MOST_ROWS
+from unfunnel.report.table import MOST_ROWS, unread_variables
+from unfunnel.run.precision import within_reach
 
 
 def summary(
@@ -34,9 +35,11 @@ def summary(
         var_names: The variables to list. The verdict always covers them all.
         every_row: List every row of a long table.
     """
-    fit = load(result)
+    whole = load(result)
+    fit = _readable(whole, result)
     verdict = verdicts.diagnose(fit)
-    show(fit, verdict, style, rows=math.inf if every_row else MOST_ROWS, var_names=var_names)
+    shown, rows = whole if every_row or var_names else fit, math.inf if every_row else MOST_ROWS
+    show(shown, verdict, style, rows=rows, var_names=var_names, whole=whole)
     return style.status(verdict)
 
 
@@ -52,7 +55,7 @@ def diagnose(
     """
     fit, loaded = _result_and_model(result, model, data)
     with contextlib.redirect_stdout(sys.stderr):
-        verdict = verdicts.diagnose(fit, loaded)
+        verdict = verdicts.diagnose(_readable(fit, result), loaded)
     show(fit, verdict, style, rows=0)
     return style.status(verdict)
 
@@ -79,14 +82,19 @@ def report(
     if output.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"The report is a web page, so the name {output} must end in .html.")
     check_writable(output)
-    fit, loaded = _result_and_model(result, model, data)
+    whole, loaded = _result_and_model(result, model, data)
+    fit = _readable(whole, result)
     with contextlib.redirect_stdout(sys.stderr):
         verdict = verdicts.diagnose(fit, loaded)
-        text = page(fit, verdict, loaded)
+        text = page(fit, verdict, loaded, unread_variables(whole, fit))
     with staged(output) as new:
         new.write_text(text, encoding="utf-8")
     show(fit, verdict, style, rows=0, output=output)
     return style.status(verdict)
+
+
+def _readable(fit: xr.DataTree, result: list[Path]) -> xr.DataTree:
+    return within_reach(fit) if is_run(result[0]) else fit
 
 
 def _result_and_model(

@@ -1,6 +1,8 @@
 """The commands that make draws."""
 
 import contextlib
+import dataclasses
+import json
 import secrets
 import signal
 import sys
@@ -8,24 +10,57 @@ import tempfile
 import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import xarray as xr
 from cyclopts import Parameter
 
 from unfunnel.cli.methods import ADAPTIVE, MethodFlags
 from unfunnel.cli.models import load_model
-from unfunnel.cli.output import PLAIN, Status, Style, show
+from unfunnel.cli.output import PLAIN, Status, Style, fail, show
 from unfunnel.diagnostics.columns import Columns
 from unfunnel.diagnostics.findings import SamplingWarning
 from unfunnel.diagnostics.verdict import diagnose
-from unfunnel.errors import RunError, UnfunnelError
-from unfunnel.files.results import checked_format, save
+from unfunnel.errors import InputError, RunError, UnfunnelError, import_extra
+from unfunnel.files.results import checked_format, load, save
 from unfunnel.models.stan.data import read_data
 from unfunnel.run import sampling
+from unfunnel.run.precision import within_reach
 
 Output = Annotated[Path | None, Parameter(alias="-o")]
-Progress = Annotated[bool | None, Parameter(negative="--no-progress")]
+
+_CONNECT_SECONDS = 10
+
+
+@Parameter(name="*", group="Long and large runs")
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Effort:
+    """How long a run goes on, and where.
+
+    Args:
+        until_ess: Go on until every parameter has this bulk and tail ESS.
+        max_seconds: Stop after this long, with the draws so far.
+        cores: How many threads. It changes no draw.
+        scheduler: The address of a Dask scheduler whose workers run the chains. It changes no draw.
+        progress: Show progress bars. By default they show in a terminal.
+    """
+
+    until_ess: float | None = None
+    max_seconds: float | None = None
+    cores: int | None = None
+    scheduler: Annotated[str | None, Parameter(metavar="ADDRESS")] = None
+    progress: Annotated[bool | None, Parameter(negative="--no-progress")] = None
+
+    @contextlib.contextmanager
+    def keywords(self) -> Iterator[dict[str, Any]]:
+        """The same for `sample` and `resume`, with a client that is open within the block."""
+        keywords = dataclasses.asdict(self)
+        address = keywords.pop("scheduler")
+        with contextlib.nullcontext() if address is None else _client(address) as executor:
+            yield keywords | {"executor": executor}
+
+
+_USUAL = Effort()
 
 
 def sample(
@@ -39,10 +74,11 @@ def sample(
     seed: int | None = None,
     warmup: int | None = None,
     init: Annotated[list[Path] | None, Parameter(consume_multiple=True)] = None,
+    tuning: Path | None = None,
     var_names: Annotated[list[str] | None, Parameter(consume_multiple=True)] = None,
     log_likelihood: bool = False,
-    cores: int | None = None,
-    progress: Progress = None,
+    store: Annotated[Path | None, Parameter(group="Long and large runs")] = None,
+    effort: Effort = _USUAL,
     method: MethodFlags = ADAPTIVE,
     style: Style = PLAIN,
 ) -> Status:
@@ -52,20 +88,21 @@ def sample(
         model: A Stan file, `file.py:name`, or a built-in target such as `funnel`.
         data: The model's data, as JSON.
         output: Where to save the result: `.nc`, `.zarr`, or `.csv` for Stan CSV.
-        draws: Draws for each chain.
+        draws: Draws for each chain. With `--until-ess`, the fewest.
         chains: How many chains.
         seed: Makes the run repeatable. One is chosen and printed if you give none.
         warmup: Warm-up transitions for each chain. By default it stops when tuned.
         init: Starting values as JSON: one file, or one for each chain.
+        tuning: A saved result of this model on similar data, which warm-up then begins from.
         var_names: The variables to keep. By default, all.
         log_likelihood: Keep the pointwise log likelihood.
-        cores: How many threads. It does not change the draws.
-        progress: Show progress bars. By default they show in a terminal.
+        store: A new folder that draws and checkpoints stream to, and that `resume` continues from.
     """
     chosen = method.chosen()
     starts = [read_data(file) for file in init or ()]
-    return _run(
-        lambda: sampling.sample(
+
+    def make(**keywords: Any) -> xr.DataTree:
+        return sampling.sample(
             load_model(model, data),
             draws,
             chains=chains,
@@ -73,31 +110,75 @@ def sample(
             warmup=warmup,
             init=starts[0] if len(starts) == 1 else starts or None,
             method=chosen,
-            cores=cores,
-            progress=progress,
+            tuning=None if tuning is None else load(tuning),
             var_names=var_names,
             log_likelihood=log_likelihood,
-        ),
-        output,
-        style,
-    )
+            store=store,
+            **keywords,
+        )
+
+    return _run(make, effort, store, output, style)
 
 
-def _run(make: Callable[[], xr.DataTree], output: Path | None, style: Style) -> Status:
+def resume(
+    store: Path,
+    model: str,
+    /,
+    *,
+    data: Path | None = None,
+    output: Output = None,
+    draws: int | None = None,
+    effort: Effort = _USUAL,
+    style: Style = PLAIN,
+) -> Status:
+    """Continue a run from its folder, with the same draws as if it had never stopped.
+
+    Args:
+        store: The folder that `sample --store` wrote.
+        model: The same model.
+        data: The same data.
+        output: Where to save the result as well: `.nc`, `.zarr`, or `.csv` for Stan CSV.
+        draws: Draws for each chain in all. By default the run keeps its goal.
+    """
+
+    def make(**keywords: Any) -> xr.DataTree:
+        return sampling.resume(store, load_model(model, data), draws, **keywords)
+
+    return _run(make, effort, store, output, style)
+
+
+def _run(
+    make: Callable[..., xr.DataTree], effort: Effort, store: Path | None, output: Path | None, style: Style
+) -> Status:
     if output is not None:
         checked_format(output)
+        if store is not None and store.resolve().is_relative_to(output.resolve()):
+            raise InputError("--output would replace the folder of --store. Give them different paths.")
     # What a model prints must not end up in the JSON.
-    with contextlib.redirect_stdout(sys.stderr), warnings.catch_warnings():
+    with contextlib.redirect_stdout(sys.stderr), warnings.catch_warnings(), effort.keywords() as keywords:
         warnings.simplefilter("ignore", SamplingWarning)
-        fit = make()
+        fit = make(**keywords)
+    shortfall = dict(json.loads(fit.attrs["notes"])).get("partial", "")
+    interrupted = "interrupted" in shortfall
     if not Columns(fit).draws:
-        raise KeyboardInterrupt
+        return fail(shortfall, Status.INTERRUPTED if interrupted else Status.FAILED, as_json=style.json)
     if output is not None:
         with _uninterrupted():
             _save_somewhere(fit, output)
-    verdict = diagnose(fit)
-    show(fit, verdict, style, output=output)
-    return Status.INTERRUPTED if fit.attrs["partial"] else style.status(verdict)
+    readable = fit if store is None else within_reach(fit)
+    verdict = diagnose(readable)
+    show(readable, verdict, style, whole=fit, output=output or store)
+    return Status.INTERRUPTED if interrupted else style.status(verdict)
+
+
+def _client(address: str) -> Any:
+    distributed = import_extra("distributed", "dask")
+    try:
+        return distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise InputError(
+            f"Cannot reach a Dask scheduler at {address}: {error}. Give the address that it printed."
+        ) from error
 
 
 def _save_somewhere(fit: xr.DataTree, output: Path) -> None:

@@ -9,11 +9,12 @@ from typing import NamedTuple
 import xarray as xr
 
 from unfunnel.diagnostics.columns import posterior_of
-from unfunnel.errors import InputError
+from unfunnel.errors import InputError, RunError
 from unfunnel.files.staging import check_writable, reason
 from unfunnel.files.stan_reader import chain_files, read_stan_csv
 from unfunnel.files.stan_writer import check_stan_csv, write_stan_csv
 from unfunnel.files.trees import check_zarr, is_zarr, read_netcdf, read_zarr, write_netcdf, write_zarr
+from unfunnel.run.folder.layout import read_run
 from unfunnel.run.result import FORMAT_VERSION
 
 AnyPath = str | os.PathLike[str]
@@ -42,6 +43,8 @@ def save(fit: xr.DataTree, path: AnyPath) -> None:
     write = checked_format(file).write
     try:
         write(fit, file)
+    except MemoryError as error:
+        raise RunError(f"Could not write {file}: memory ran out. Sample with `store` instead.") from error
     except (TypeError, ValueError) as error:
         raise InputError(
             f"Could not write {file}: {str(error).rstrip('.')}. Change that, or choose another format."
@@ -61,6 +64,7 @@ def load(path: AnyPath | Sequence[AnyPath]) -> xr.DataTree:
     """Read a result, ours or another sampler's, from NetCDF, Zarr, Stan CSV or a run folder.
 
     For Stan CSV, give a list of the chains' files, their folder, or `fit.csv` for `fit_1.csv` onwards.
+    A run folder's draws stay on disk until they are used. All else is read into memory.
     """
     given = [path] if isinstance(path, str | os.PathLike) else path
     paths = [Path(each).expanduser() for each in given]
@@ -74,6 +78,10 @@ def load(path: AnyPath | Sequence[AnyPath]) -> xr.DataTree:
     return fit
 
 
+def is_run(path: Path) -> bool:
+    return (path / "run.json").is_file()
+
+
 def _read(paths: list[Path]) -> xr.DataTree:
     if all(path.suffix.lower() == ".csv" for path in paths):
         return read_stan_csv([file for path in paths for file in chain_files(path) or [path]])
@@ -83,6 +91,8 @@ def _read(paths: list[Path]) -> xr.DataTree:
     if not path.is_dir():
         path.open("rb").close()  # the system says best why a file cannot be read
         return read_netcdf(path)
+    if is_run(path):
+        return read_run(path)
     if is_zarr(path):
         return read_zarr(path)
     if files := chain_files(path):

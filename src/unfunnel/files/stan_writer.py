@@ -72,10 +72,10 @@ def _variables(fit: xr.DataTree, columns: Columns) -> dict[str, xr.Variable]:
         missing = np.full((columns.chains, columns.draws), 0 if is_count else np.nan)
         variables[column] = xr.Variable(("chain", "draw"), missing if values is None else values)
     named = list(columns.variables.items())
-    for key, values in (group(fit, "log_likelihood") or {}).items():
+    for key, array in (group(fit, "log_likelihood") or {}).items():
         name = "log_lik" if key == "log_lik" else f"log_lik_{key}"
         if name not in columns.variables:
-            named.append((name, values.variable.transpose("chain", "draw", ...)))
+            named.append((name, array.variable.transpose("chain", "draw", ...)))
     for name, variable in named:
         if (spelt := _identifier(name)) in variables:
             raise InputError(f"In Stan CSV, `{name}` and another variable would both be named `{spelt}`")

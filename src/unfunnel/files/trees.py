@@ -1,6 +1,8 @@
 """NetCDF and Zarr, which hold a whole result."""
 
 import io
+import sys
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +15,16 @@ from unfunnel.files.staging import check_writable, reason, staged
 def write_netcdf(fit: xr.DataTree, path: Path) -> None:
     # HDF5 can crash the process when the disk fills under it, so it only ever writes to memory.
     image = io.BytesIO()
-    fit.to_netcdf(image, engine="h5netcdf")
+    with _without_cluster():
+        fit.to_netcdf(image, engine="h5netcdf")
     with staged(path) as new:
         new.write_bytes(image.getvalue())
+
+
+def _without_cluster() -> AbstractContextManager[Any]:
+    """With a Dask client about, xarray would take its write lock from a cluster that may have died."""
+    dask = sys.modules.get("dask")
+    return nullcontext() if dask is None else dask.config.set(scheduler="synchronous")
 
 
 def read_netcdf(path: Path) -> xr.DataTree:

@@ -18,14 +18,14 @@ from unfunnel.errors import MissingExtraError, UnfunnelError
 from unfunnel.models.contract import Model
 from unfunnel.report import markup
 from unfunnel.report.pictures import Pictures
-from unfunnel.report.table import HEADINGS, describe_run, table_of
+from unfunnel.report.table import HEADINGS, describe_run, table_of, unread_note
 from unfunnel.run.result import package_version
 
 _MOST_ROWS = 50
 _MOST_FUNNELS = 2
 
 
-def page(fit: xr.DataTree, verdict: Verdict, model: Model | None) -> str:
+def page(fit: xr.DataTree, verdict: Verdict, model: Model | None, unread: list[str]) -> str:
     """Without the `plot` extra it has all its words and tables, and says how to get the pictures."""
     try:
         pictures, missing = Pictures(), []
@@ -37,7 +37,7 @@ def page(fit: xr.DataTree, verdict: Verdict, model: Model | None) -> str:
     scales = [sample.names[each.scale] for each in funnels] if sample else []
     with pictures.style() if pictures else contextlib.nullcontext():
         sections = {
-            "Summary": list(_summary(fit)),
+            "Summary": list(_summary(fit, unread)),
             "Pictures": missing,
             "Funnels": [pictures.funnel(sample, each) for each in funnels] if pictures and sample else [],
             "Curvature": list(_curvature(fit, model, _along(verdict, sample, scales), pictures)),
@@ -65,11 +65,13 @@ def _verdict(verdict: Verdict) -> str:
     return f'<section class="verdict {"good" if verdict.ok else "bad"}">\n{headline}\n{findings}\n</section>'
 
 
-def _summary(fit: xr.DataTree) -> Iterator[str]:
+def _summary(fit: xr.DataTree, unread: list[str]) -> Iterator[str]:
     table = table_of(fit, most=_MOST_ROWS)
     yield markup.table(HEADINGS, ((row.name, *row.cells) for row in table.rows), "numbers")
     if table.omitted:
         yield markup.paragraph(f"{table.omission} `unfunnel summary --all` lists every row.")
+    if unread:
+        yield markup.paragraph(unread_note(unread))
     yield markup.paragraph(
         "MCSE is the Monte Carlo error of the mean. ESS is the number of independent draws that would be as "
         "precise. R-hat is 1 when the chains agree."

@@ -54,10 +54,11 @@ def draw_funnel(sample: Sample, found: Funnel, axes: Sequence["Axes"]) -> tuple[
     pair = [_clearest_child(sample, found), found.scale]
     child, scale = (printable(sample.names[index]) for index in pair)
     for ax, draws in ((before, sample.positions), (after, straightened)):
-        ax.scatter(*rows_of(draws)[:, pair].T, s=7, color=_BLUE, alpha=0.4, linewidths=0)
+        across, up = rows_of(draws)[:, pair].T
+        ax.scatter(across, up, s=7, color=_BLUE, alpha=0.4, linewidths=0)
     if len(sample.divergence_starts):
-        starts = sample.divergence_starts[:, pair].T
-        before.scatter(*starts, s=18, color=_RED, marker="x", linewidths=1, label="a divergence began")
+        across, up = sample.divergence_starts[:, pair].T
+        before.scatter(across, up, s=18, color=_RED, marker="x", linewidths=1, label="a divergence began")
         before.legend(frameon=False, fontsize="small", handletextpad=0)
     _label(before, _BEFORE, child, f"{scale}, unconstrained")
     _label(after, title, f"{child}, mapped", f"{scale}, mapped")

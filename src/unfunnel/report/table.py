@@ -11,7 +11,7 @@ import xarray as xr
 from unfunnel.arrays import Integers
 from unfunnel.diagnostics.columns import Columns, statistic
 from unfunnel.diagnostics.convergence import screen
-from unfunnel.diagnostics.findings import counted, printable
+from unfunnel.diagnostics.findings import counted, listed, printable
 from unfunnel.diagnostics.summary import STATISTICS, summary
 
 HEADINGS = ("mean", "sd", "5%", "50%", "95%", "MCSE", "bulk ESS", "tail ESS", "R-hat")
@@ -41,7 +41,7 @@ def describe_run(fit: xr.DataTree) -> str:
     if "n_gradients" in fit.attrs and "unfunnel_version" in fit.attrs:
         facts += [counted(int(fit.attrs["n_gradients"]), "gradient"), f"seed {fit.attrs.get('seed')}"]
     if (diverging := statistic(fit, "diverging")) is not None:
-        facts.append(counted(np.count_nonzero(diverging), "divergence"))
+        facts.append(counted(int(np.count_nonzero(diverging)), "divergence"))
     return ", ".join(facts)
 
 
@@ -58,6 +58,14 @@ def table_of(fit: xr.DataTree, var_names: Sequence[str] | None = None, most: flo
     numbers = zip(*(figures[name].values.tolist() for name in STATISTICS), strict=True)
     rows = [Row(printable(name), _cells(*row)) for name, row in zip(names, numbers, strict=True)]
     return Table(rows, len(columns) - len(rows))
+
+
+def unread_variables(whole: xr.DataTree, readable: xr.DataTree) -> list[str]:
+    return [str(name) for name in whole["posterior"].data_vars if name not in readable["posterior"].data_vars]
+
+
+def unread_note(names: Sequence[str]) -> str:
+    return f"Too large to read back unasked: {listed(names)}. `unfunnel summary --all` reads everything."
 
 
 def worst_first(columns: Columns) -> Integers:
