@@ -101,6 +101,7 @@ def test_a_file_cut_inside_its_last_number_is_not_misread(tmp_path):
         ("method = sample", "method = optimize", "`optimize`"),
         ("0.25,11,", "0.25,", "Line 15 .* 11 values for 12 columns"),
         ("0.25", '"0,25"', "Line 15 .* '0,25' for `a`"),
+        ("-2,0.8", "#N/A,0.8", "Line 16 .* '#N/A' for `lp__`"),
         ("m.1.2", "m.1.1", "columns of `m`"),
         ("m.2.2", "m.2.999999999999", "columns of `m`"),
     ],

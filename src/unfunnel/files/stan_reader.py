@@ -15,6 +15,8 @@ from unfunnel.errors import InputError
 from unfunnel.files.stan_writer import STATISTICS
 
 _SETTING = re.compile(r'"?#\s*(\w+)\s*=\s*([^\s,"]+)')
+# A row that starts with a spreadsheet's error, such as #N/A or #DIV/0!, is no comment.
+_COMMENT = re.compile(r'"?#(?!N/A|[A-Z/0]+[!?])')
 _INDEX = re.compile(r"\.(\d+)")
 _CHAIN_COLUMNS = ("chain__", ".chain")
 _COUNTS = ("tree_depth", "n_steps")
@@ -108,7 +110,7 @@ def _split(path: Path) -> tuple[dict[str, str], list[Line], int | None, bool]:
                 line = text.strip()
                 if setting := _SETTING.match(line):
                     settings.setdefault(setting[1], setting[2])
-                elif line.startswith(("#", '"#')):
+                elif _COMMENT.match(line):
                     if "Adaptation terminated" in line and warmup is None:
                         warmup = max(0, len(lines) - 1)
                 elif line.strip(',"'):
