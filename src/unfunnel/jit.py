@@ -34,6 +34,11 @@ def hot(function: Function) -> Function:
     return cast(Function, register_jitable(_nrt=False, forceinline=True, **_OPTIONS)(function))
 
 
+def shared(function: Function) -> Function:
+    """Like `hot`, for a large function with several callers: one copy of it compiles much sooner."""
+    return cast(Function, register_jitable(_nrt=False, **_OPTIONS)(function))
+
+
 def c_function(function: Callable[..., Any], signature: Any) -> ccallback.CFunc:
     """Compile a function now, or load it from the cache, and give it a C `address`."""
     callback = ccallback.CFunc(function, (signature.args, signature.return_type), {}, _OPTIONS)

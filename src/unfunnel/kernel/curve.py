@@ -26,7 +26,7 @@ def curve(value: float, skew: float, tail: float) -> tuple[float, float, float]:
 
 @hot
 def invert_curve(height: float, skew: float, tail: float, guess: float) -> float:
-    """The value at which the curve has this height, by Newton's method inside a shrinking bracket."""
+    """The value at which the curve has this height, or NaN: Newton's method inside a shrinking bracket."""
     reach = min(abs(height) / _STRAIGHT, _FARTHEST)
     low, high = (0.0, reach) if height >= 0.0 else (-reach, 0.0)
     value = min(max(guess, low), high)
@@ -38,11 +38,11 @@ def invert_curve(height: float, skew: float, tail: float, guess: float) -> float
         else:
             high = value
         move = (height - reached) / slope
-        if abs(move) <= 1e-8 * abs(value):
+        if abs(move) <= 1e-8 * abs(value) and slope < math.inf:
             return value + move
         # Down a steep tail Newton only creeps, so halve the bracket unless it is speeding up.
         if not (low < value + move < high and abs(move) < 0.5 * last_move):
             move = 0.5 * (low + high) - value
         value += move
         last_move = abs(move)
-    return value
+    return math.nan

@@ -23,13 +23,15 @@ class Affine(NamedTuple):
 
 
 class Shapes(NamedTuple):
-    """Curves for the skewed or heavy-tailed coordinates: `u = centre + scale * curve(v; skew, tail)`."""
+    """Curves for the skewed or heavy-tailed coordinates: `u = centre + scale * curve(v; skew, tail)`,
+    with the tail of the side that `v` is on."""
 
     coordinate: Integers
     centre: Floats
     scale: Floats
     skew: Floats
-    tail: Floats
+    left_tail: Floats
+    right_tail: Floats
 
 
 #: A factor is `1 / (floor + exp(-exponent·y[parent] - second_exponent·y[second_parent]))`. With no
@@ -85,7 +87,7 @@ def diagonal_affine(centre: Floats, scale: Floats) -> Affine:
 
 
 def no_shapes() -> Shapes:
-    return Shapes(np.zeros(0, np.int64), np.zeros(0), np.zeros(0), np.zeros(0), np.zeros(0))
+    return Shapes(np.zeros(0, np.int64), *(np.zeros(0) for _ in Shapes._fields[1:]))
 
 
 def no_funnels(dim: int) -> Funnels:

@@ -32,14 +32,15 @@ def map_from_arrays(arrays: Mapping[Any, Any]) -> Map:
     """The stored map. The kernel checks no index, so a damaged one is refused here."""
 
     def read(name: str, kind: Any = np.float64) -> NDArray[Any]:
-        return np.array(arrays[name], dtype=kind, order="C")
+        array = np.array(arrays[name], dtype=np.float64, order="C")
+        whole = kind == np.float64 or (array == np.trunc(array)).all()
+        if array.ndim != len(array_dims(name)) or not (np.isfinite(array).all() and whole):
+            raise ValueError(f"`{name}` has the wrong shape or values")
+        return array.astype(kind)
 
     def table(prefix: str, kind: np.dtype) -> NDArray[Any]:
-        columns = {name: read(f"{prefix}_{name}", kind[name]) for name in kind.names or ()}
-        rows = np.zeros(len(next(iter(columns.values()))), kind)
-        for name, column in columns.items():
-            rows[name] = column
-        return rows
+        columns = (read(f"{prefix}_{name}", kind[name]).tolist() for name in kind.names or ())
+        return np.array(list(zip(*columns, strict=True)), kind)
 
     try:
         map = Map(
@@ -48,7 +49,7 @@ def map_from_arrays(arrays: Mapping[Any, Any]) -> Map:
             Funnels(read("origin"), *(table(prefix, kind) for prefix, kind in _TABLES.items())),
         )
     except (KeyError, ValueError) as error:
-        raise InputError(f"The stored map is incomplete ({error}). Sample again.") from error
+        raise InputError(f"The stored map is damaged ({error}). Sample again.") from error
     if not _is_consistent(map):
         raise InputError("The stored map is damaged: its sizes and indices disagree. Sample again.")
     return map
@@ -69,6 +70,8 @@ def _is_consistent(map: Map) -> bool:
     return (
         affine.centre.shape == affine.scale.shape == (dim,)
         and affine.basis.shape == (len(affine.stretch), dim)
+        and all((array > 0).all() for array in (affine.scale, affine.stretch, shapes.scale))
+        and all((tail >= 0).all() for tail in (shapes.left_tail, shapes.right_tail))
         and len({array.shape for array in shapes}) == 1
         and all(((low <= indices) & (indices < end)).all() for indices, low, end in ranges)
     )

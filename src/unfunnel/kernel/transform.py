@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from unfunnel.arrays import Floats
+from unfunnel.errors import InputError
 from unfunnel.jit import compiled, hot
 from unfunnel.kernel.curve import curve, invert_curve
 from unfunnel.kernel.funnel import (
@@ -56,7 +57,8 @@ def _apply_shapes(shapes: Shapes, trace: Trace) -> float:
     log_jacobian = 0.0
     for index in range(len(shapes.coordinate)):
         i = shapes.coordinate[index]
-        height, slope, second = curve(trace.offsets[i], shapes.skew[index], shapes.tail[index])
+        tail = shapes.left_tail[index] if trace.offsets[i] < 0.0 else shapes.right_tail[index]
+        height, slope, second = curve(trace.offsets[i], shapes.skew[index], tail)
         trace.offsets[i] = shapes.centre[index] + shapes.scale[index] * height
         trace.shape_slopes[index] = shapes.scale[index] * slope
         trace.shape_drifts[index] = second / slope
@@ -101,7 +103,8 @@ def _inverse(map: Map, trace: Trace, position: Floats, whitened: Floats) -> None
     for index in range(len(shapes.coordinate)):
         i = shapes.coordinate[index]
         height = (offsets[i] - shapes.centre[index]) / shapes.scale[index]
-        offsets[i] = invert_curve(height, shapes.skew[index], shapes.tail[index], math.asinh(height))
+        tail = shapes.left_tail[index] if height < 0.0 else shapes.right_tail[index]
+        offsets[i] = invert_curve(height, shapes.skew[index], tail, math.asinh(height))
     for i in range(len(position)):
         offsets[i] = (offsets[i] - map.affine.centre[i]) / map.affine.scale[i]
     _stretch(map.affine, offsets, whitened, True)
@@ -130,14 +133,19 @@ def _unwhiten_rows(map: Map, whitened: Floats) -> Floats:
     return positions
 
 
-def _plain(rows: Floats) -> Floats:
-    """The one array type that the kernel is compiled for."""
+def _plain(map: Map, rows: Floats, n_rows: int) -> Floats:
+    """The one array type that the kernel is compiled for. It checks no bounds, so this does."""
+    if np.shape(rows) != (n_rows, len(map.affine.centre)):
+        raise InputError(
+            f"The map is for {len(map.affine.centre)} coordinates, but the draws have shape "
+            f"{np.shape(rows)}. Use the model that the result came from."
+        )
     return np.require(rows, np.float64, ["C", "W", "A"])
 
 
 def whiten_with_jacobian(map: Map, positions: Floats, gradients: Floats) -> tuple[Floats, Floats, Floats]:
     """Whitened positions, their gradients and `forward`'s log Jacobians. NaN marks rows out of reach."""
-    return _whiten_rows(map, _plain(positions), _plain(gradients))
+    return _whiten_rows(map, _plain(map, positions, len(positions)), _plain(map, gradients, len(positions)))
 
 
 def whiten(map: Map, positions: Floats, gradients: Floats) -> tuple[Floats, Floats]:
@@ -147,4 +155,4 @@ def whiten(map: Map, positions: Floats, gradients: Floats) -> tuple[Floats, Floa
 
 def unwhiten(map: Map, whitened: Floats) -> Floats:
     """Rows of whitened positions, in the model's coordinates."""
-    return _unwhiten_rows(map, _plain(whitened))
+    return _unwhiten_rows(map, _plain(map, whitened, len(whitened)))

@@ -115,7 +115,7 @@ def whiten_affine(affine: Affine, sample: Sample) -> Sample:
 
 
 def divergence(whitened: Sample) -> float:
-    """The geometric mean of `‖z + g‖²`, which a few wild draws cannot swamp. Infinite if any is not finite."""
+    """A mean of `‖z + g‖²` through its fourth root, which feels the tails but is not swamped by one wild draw."""
     residuals = whitened.positions + whitened.gradients
-    value = float(np.exp(np.log(np.einsum("ni,ni->n", residuals, residuals) + 1e-12).mean()))
+    value = float((np.einsum("ni,ni->n", residuals, residuals) ** 0.25).mean() ** 4)
     return value if np.isfinite(value) else np.inf

@@ -18,7 +18,7 @@ from unfunnel.warmup.affine import (
     whiten_affine,
 )
 from unfunnel.warmup.methods import Metric
-from unfunnel.warmup.funnels.search import fit_funnels
+from unfunnel.warmup.funnels.search import MOST_ROWS, fit_funnels
 from unfunnel.warmup.shapes import fit_shapes
 import os
 P = lambda name, default: float(os.environ.get(name, default))
@@ -26,7 +26,8 @@ SHAPES = P("SHAPES", 1)
 
 # Below this divergence one step a draw is accepted nearly always, so there is nothing left to gain.
 NEGLIGIBLE = 0.05
-_LARGEST_DENSE = 400
+# Below this, or this much for each coordinate, no other kind of map would repay the search for it.
+_SMALL, _SMALL_SHARE = 0.3, 0.001
 
 
 class Split(NamedTuple):
@@ -93,39 +94,64 @@ def best_affine(split: Split, fallback: Floats, data_size: int, shapes: Shapes, 
     return low_rank if 1.02 * expense(low_rank, data_size) < expense(diagonal, data_size) else diagonal
 
 
-def _through(split: Split, shapes: Shapes, funnels: Funnels) -> Split:
-    """The draws taken back through the two curved layers."""
+def is_curved(map: Map) -> bool:
+    return bool(len(map.funnels.children) or len(map.shapes.coordinate))
+
+
+def _through(split: Split, shapes: Shapes, funnels: Funnels) -> Split | None:
+    """The draws taken back through the two curved layers, or None if these cannot reach them all."""
     map = Map(identity_map(len(funnels.origin)).affine, shapes, funnels)
-    return Split(Sample(*whiten(map, *split.sample)), split.n_training)
+    sample = Sample(*whiten(map, *split.sample)) if is_curved(map) else split.sample
+    return Split(sample, split.n_training) if np.isfinite(sample.gradients.sum()) else None
 
 
 def _curved(split: Split, funnels: Funnels, data_size: int) -> Candidate | None:
     """The best map with this funnel layer, and with the shapes that then pay."""
-    inner = _through(split, no_shapes(), funnels) if len(funnels.children) else split
-    if not np.isfinite(inner.sample.gradients).all():
+    dim = len(funnels.origin)
+    inner = _through(split, no_shapes(), funnels)
+    if inner is None:
         return None
-    shapes = fit_shapes(inner.training) if SHAPES else no_shapes()
-    if len(shapes.coordinate):
-        inner = _through(inner, shapes, no_funnels(len(funnels.origin)))
-    elif not len(funnels.children):
+    # A tail is often seen by one chain alone, and five numbers can hardly overfit, so shapes use every draw.
+    shapes = fit_shapes(inner.sample) if SHAPES else no_shapes()
+    inner = _through(inner, shapes, no_funnels(dim))
+    if inner is None or not (len(funnels.children) or len(shapes.coordinate)):
         return None
-    if not np.isfinite(inner.sample.gradients).all():
-        return None
-    return best_affine(inner, np.ones(len(funnels.origin)), data_size, shapes, funnels)
+    return best_affine(inner, np.ones(dim), data_size, shapes, funnels)
+
+
+def _telling_rows(training: Sample, map: Map) -> Sample:
+    """As many draws as the search for funnels uses: a spread of them, and those that the map fits worst."""
+    count = len(training.positions)
+    if count <= MOST_ROWS:
+        return training
+    residuals = np.square(np.add(*whiten(map, *training))).sum(axis=1)
+    worst = np.argsort(residuals)[-MOST_ROWS // 5 :]
+    rows = np.union1d(worst, np.linspace(0, count - 1, MOST_ROWS - len(worst)).astype(int))
+    return Sample(training.positions[rows], training.gradients[rows])
 
 
 def choose_map(split: Split, previous: Candidate, data_size: int, search: bool) -> list[Candidate]:
-    """The candidates, best first."""
+    """The candidates, best first. With `search`, a new funnel layer is looked for if one could pay."""
     dim = split.sample.positions.shape[1]
-    plain = best_affine(split, previous.map.affine.scale, data_size, no_shapes(), no_funnels(dim))
-    ranked = [(expense(plain, data_size), plain), (1.15 * expense(previous, data_size), previous)]
-    if search and plain.divergence > max(P("SKIP", 0.3), P("SKIPD", 0.02) * dim):
-        funnels = fit_funnels(split.training)
-        for layer in [funnels, no_funnels(dim)] if len(funnels.children) else [no_funnels(dim)]:
-            if curved := _curved(split, layer, data_size):
-                ranked.append((1.05 * expense(curved, data_size), curved))
-                if 3 * curved.divergence < plain.divergence: break
-    if P("DEBUG", 0): print("     ", [(round(c.divergence, 2), len(c.map.funnels.children), len(c.map.shapes.tail), len(c.map.affine.stretch)) for _, c in ranked])
+    layer, fresh = previous.map.funnels, []
+
+    def offer(candidate: Candidate | None) -> float:
+        """Returns the least divergence so far."""
+        fresh.extend([candidate] if candidate else [])
+        return min((each.divergence for each in fresh), default=np.inf)
+
+    least = offer(_curved(split, layer, data_size) if is_curved(previous.map) else None)
+    if least > max(_SMALL, _SMALL_SHARE * dim):
+        least = offer(best_affine(split, previous.map.affine.scale, data_size, no_shapes(), no_funnels(dim)))
+    if search and least > (NEGLIGIBLE if len(layer.children) else max(_SMALL, _SMALL_SHARE * dim)):
+        found = fit_funnels(_telling_rows(split.training, previous.map))
+        curved = _curved(split, found, data_size) if len(found.children) else None
+        if offer(curved) > least / 3 and not is_curved(previous.map):
+            offer(_curved(split, no_funnels(dim), data_size))
+    # A richer map must win by a margin, and the previous one, fitted to fewer draws, by a wider one.
+    ranked = [(expense(each, data_size) * (1.05 if is_curved(each.map) else 1), each) for each in fresh]
+    ranked.append((1.2 * expense(previous, data_size), previous))
+    if P("DEBUG", 0): print("     ", [(round(c.divergence, 2), len(c.map.funnels.children), len(c.map.shapes.skew), len(c.map.affine.stretch)) for _, c in ranked])
     return [candidate for _, candidate in sorted(ranked, key=lambda pair: pair[0])]
 
 

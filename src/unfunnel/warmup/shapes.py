@@ -1,42 +1,60 @@
-"""The shape layer: a curve for each coordinate that is clearly skewed or heavy-tailed."""
+"""The shape layer: a curve for each coordinate that is clearly skewed or heavy-tailed.
+
+A shape is fitted as five numbers: its centre, log scale, skew, left tail and right tail.
+"""
 
 import math
 
 import numpy as np
 
-from unfunnel.arrays import Floats
+from unfunnel.arrays import Flags, Floats
 from unfunnel.jit import compiled, hot
 from unfunnel.kernel.curve import curve, invert_curve
 from unfunnel.kernel.layers import Shapes
 from unfunnel.warmup.affine import Sample, scale_sample
 
-_MOST_ROWS, _ROUNDS = 300, 8
+_CENTRE, _LOG_SCALE, _SKEW, _LEFT, _RIGHT = range(5)
+_SIZE = 5
 _MOST_SKEW, _MOST_TAIL = 1.2, 1.5
 # A curve must be this many squared standard errors from straight, and remove this much divergence.
 _SIGNIFICANT, _WORTHWHILE = 25.0, 0.004
-_NUDGE = 1e-4
+_ROUNDS, _NUDGE = 6, 1e-4
+# The fit sees evenly spaced quantiles of this many draws, and all of the few outermost.
+_QUANTILES, _OUTERMOST = 60, 12
 
 
-def fit_shapes(sample: Sample, least_share: float = 0.0) -> Shapes:
-    stride = -(-len(sample.positions) // _MOST_ROWS)
-    scaled = scale_sample(sample.rows(slice(None, None, stride)), np.ones(sample.positions.shape[1]))
-    offsets, gradients = scaled.sample
-    gradients = gradients + scaled.mean_gradient
+def fit_shapes(sample: Sample) -> Shapes:
+    scaled = scale_sample(sample, np.ones(sample.positions.shape[1]))
+    offsets, gradients = scaled.sample.positions, scaled.sample.gradients + scaled.mean_gradient
     suspects = np.flatnonzero(_is_bent(offsets, gradients))
-    fits = _fit_curves(np.ascontiguousarray(offsets.T[suspects]), np.ascontiguousarray(gradients.T[suspects]))
-    kept = fits[:, 4] > _WORTHWHILE
-    chosen, (centre, log_scale, skew, tail) = suspects[kept], fits[kept, :4].T.copy()
+    *summaries, weights = _summarise(offsets.T[suspects], gradients.T[suspects])
+    fits = _fit_curves(*(np.ascontiguousarray(rows) for rows in summaries), weights)
+    kept = fits[:, _SIZE] > _WORTHWHILE
+    chosen, (centre, log_scale, *form) = suspects[kept], fits[kept, :_SIZE].T.copy()
     scale = scaled.scale[chosen]
-    return Shapes(chosen, scaled.mean[chosen] + scale * centre, scale * np.exp(log_scale), skew, tail)
+    return Shapes(chosen, scaled.mean[chosen] + scale * centre, scale * np.exp(log_scale), *form)
 
 
-def _is_bent(offsets: Floats, gradients: Floats) -> np.ndarray:
+def _summarise(offsets: Floats, gradients: Floats) -> tuple[Floats, Floats, Floats]:
+    """Means over bins of the sorted draws, and the bins' shares. Averaging takes out the noise that
+    the other coordinates put into a gradient."""
+    count, order = offsets.shape[1], offsets.argsort(axis=1)
+    outer = min(_OUTERMOST, count // 4)
+    middle = np.linspace(outer, count - outer, _QUANTILES, endpoint=False).astype(int)
+    starts = np.unique(np.concatenate([np.arange(outer), middle, np.arange(count - outer, count)]))
+    sizes = np.diff(starts, append=count)
+    binned = (np.add.reduceat(np.take_along_axis(rows, order, axis=1), starts, axis=1) for rows in (offsets, gradients))
+    return next(binned) / sizes, next(binned) / sizes, sizes / count
+
+
+def _is_bent(offsets: Floats, gradients: Floats) -> Flags:
     """Whether a square and a cube explain much of the gradient that a straight line leaves."""
 
     def product(first: Floats, second: Floats) -> Floats:
         return np.einsum("ni,ni->i", first, second)
 
-    left, basis, gains = gradients - gradients.mean(axis=0), [], []
+    left, gains = gradients - gradients.mean(axis=0), []
+    basis: list[Floats] = []
     for power in (offsets, offsets * offsets, offsets * offsets * offsets):
         power = power - power.mean(axis=0)
         for earlier in basis:
@@ -48,77 +66,86 @@ def _is_bent(offsets: Floats, gradients: Floats) -> np.ndarray:
 
 
 @compiled
-def _residuals(offsets: Floats, gradients: Floats, shape: Floats, values: Floats, residuals: Floats) -> float:
-    """Fill in `v + g` under a shape (centre, log scale, skew, tail), and return its mean square.
-
-    `values` holds guesses at `v`, and is updated.
-    """
-    scale, total = math.exp(shape[1]), 0.0
+def _misfit(offsets: Floats, gradients: Floats, weights: Floats, shape: Floats, values: Floats) -> float:
+    """The mean square of `v + g` under a shape. `values` holds guesses at `v`, and is updated."""
+    scale, total = math.exp(shape[_LOG_SCALE]), 0.0
     for row in range(len(offsets)):
-        values[row] = invert_curve((offsets[row] - shape[0]) / scale, shape[2], shape[3], values[row])
-        _, slope, second = curve(values[row], shape[2], shape[3])
-        residuals[row] = values[row] + gradients[row] * scale * slope + second / slope
-        total += residuals[row] ** 2
-    return total / len(offsets)
+        height = (offsets[row] - shape[_CENTRE]) / scale
+        tail = shape[_LEFT if height < 0.0 else _RIGHT]
+        guess = values[row] if math.isfinite(values[row]) else 0.0
+        values[row] = invert_curve(height, shape[_SKEW], tail, guess)
+        _, slope, second = curve(values[row], shape[_SKEW], tail)
+        total += weights[row] * (values[row] + gradients[row] * scale * slope + second / slope) ** 2
+    return total
 
 
 @hot
-def _solve_in_place(system: Floats) -> None:
-    """Gauss-Jordan on a positive definite system whose last column is the right-hand side."""
-    for pivot in range(len(system)):
-        for row in range(len(system)):
-            ratio = system[row, pivot] / system[pivot, pivot] if row != pivot else 0.0
-            for column in range(system.shape[1]):
-                system[row, column] -= ratio * system[pivot, column]
-    for row in range(len(system)):
-        system[row, -1] /= system[row, row]
+def _fill_slopes(value: float, gradient: float, shape: Floats, slopes: Floats) -> None:
+    """The derivatives of `v + g` in the shape's numbers at a fixed position, and last, minus itself."""
+    scale, skew, side = math.exp(shape[_LOG_SCALE]), shape[_SKEW], _LEFT if value < 0.0 else _RIGHT
+    force = gradient * scale
+    height, slope, second = curve(value, skew, shape[side])
+    base = force * slope + second / slope
+    _, near_slope, near_second = curve(value + _NUDGE, skew, shape[side])
+    by_height = (1.0 + (force * near_slope + near_second / near_slope - base) / _NUDGE) / slope
+    slopes[_CENTRE], slopes[_LOG_SCALE] = -by_height / scale, force * slope - by_height * height
+    slopes[_LEFT] = slopes[_RIGHT] = 0.0
+    for part in (_SKEW, side):
+        near_height, near_slope, near_second = curve(
+            value, skew + _NUDGE * (part == _SKEW), shape[side] + _NUDGE * (part == side)
+        )
+        change = force * near_slope + near_second / near_slope - base - by_height * (near_height - height)
+        slopes[part] = change / _NUDGE
+    slopes[_SIZE] = -(value + base)
 
 
 @compiled
-def _newton_move(gradients: Floats, shape: Floats, values: Floats, residuals: Floats) -> Floats:
-    """The Gauss-Newton move of a shape, by differences taken at fixed position."""
-    system, slopes, scale = np.zeros((4, 5)), np.empty(5), math.exp(shape[1])
+def _newton_move(gradients: Floats, weights: Floats, shape: Floats, values: Floats) -> Floats:
+    system, slopes = np.zeros((_SIZE, _SIZE + 1)), np.empty(_SIZE + 1)
     for row in range(len(values)):
-        value, force = values[row], gradients[row] * scale
-        height, slope, second = curve(value, shape[2], shape[3])
-        base = force * slope + second / slope
-        _, near_slope, near_second = curve(value + _NUDGE, shape[2], shape[3])
-        by_height = (1.0 + (force * near_slope + near_second / near_slope - base) / _NUDGE) / slope
-        slopes[0], slopes[1], slopes[4] = -by_height / scale, force * slope - by_height * height, -residuals[row]
-        for which in range(2):
-            skew, tail = shape[2] + _NUDGE * (which == 0), shape[3] + _NUDGE * (which == 1)
-            near_height, near_slope, near_second = curve(value, skew, tail)
-            change = force * near_slope + near_second / near_slope - base - by_height * (near_height - height)
-            slopes[2 + which] = change / _NUDGE
-        for first in range(4):
-            for second_index in range(5):
-                system[first, second_index] += slopes[first] * slopes[second_index]
-    if shape[3] == 0.0 and system[3, 4] < 0.0:
-        system[3, 3] *= 1e9  # The tail is at its bound, and pressing on it
-    _solve_in_place(system)
-    return system[:, 4].copy()
+        _fill_slopes(values[row], gradients[row], shape, slopes)
+        for first in range(_SIZE):
+            for second in range(_SIZE + 1):
+                system[first, second] += weights[row] * slopes[first] * slopes[second]
+    for pivot in range(_SIZE):
+        # A tail that presses on its bound stays there.
+        held = pivot >= _LEFT and shape[pivot] == 0.0 and system[pivot, _SIZE] < 0.0
+        system[pivot, pivot] += 1e12 if held else 1e-9
+        for row in range(_SIZE):
+            ratio = system[row, pivot] / system[pivot, pivot] if row != pivot else 0.0
+            for column in range(_SIZE + 1):
+                system[row, column] -= ratio * system[pivot, column]
+    for row in range(_SIZE):
+        slopes[row] = system[row, _SIZE] / system[row, row]
+    return slopes
+
+
+@hot
+def _step(shape: Floats, move: Floats, share: float, trial: Floats) -> None:
+    for part in range(_SIZE):
+        trial[part] = shape[part] + share * move[part]
+    trial[_SKEW] = min(max(trial[_SKEW], -_MOST_SKEW), _MOST_SKEW)
+    for side in (_LEFT, _RIGHT):
+        trial[side] = min(trial[side], _MOST_TAIL) if trial[side] > 1e-6 else 0.0
 
 
 @compiled
-def _fit_curves(offsets: Floats, gradients: Floats) -> Floats:
-    """For each row of draws, its shape and then the divergence that this removes."""
-    fits, trial = np.zeros((len(offsets), 5)), np.zeros(4)
+def _fit_curves(offsets: Floats, gradients: Floats, weights: Floats) -> Floats:
+    """For each row of draws, its shape by Gauss-Newton, and then the divergence that this removes."""
+    fits, trial = np.zeros((len(offsets), _SIZE + 1)), np.zeros(_SIZE)
     for index in range(len(offsets)):
-        shape, values, residuals = fits[index], offsets[index].copy(), np.empty(offsets.shape[1])
-        first = best = _residuals(offsets[index], gradients[index], shape, values, residuals)
+        shape, values = fits[index], offsets[index].copy()
+        first = best = _misfit(offsets[index], gradients[index], weights, shape, values)
         for _ in range(_ROUNDS):
-            move, before = _newton_move(gradients[index], shape, values, residuals), best
+            move, before = _newton_move(gradients[index], weights, shape, values), best
             for halvings in range(5):
-                for part in range(4):
-                    trial[part] = shape[part] + move[part] / 2**halvings
-                trial[2], trial[3] = min(max(trial[2], -_MOST_SKEW), _MOST_SKEW), min(max(trial[3], 0.0), _MOST_TAIL)
-                reached = _residuals(offsets[index], gradients[index], trial, values, residuals)
+                _step(shape, move, 0.5**halvings, trial)
+                reached = _misfit(offsets[index], gradients[index], weights, trial, values)
                 if reached < best:
                     best = reached
-                    for part in range(4):
-                        shape[part] = trial[part]
+                    _step(shape, move, 0.5**halvings, shape)
                     break
-            if not before - best > 0.02 * before + 1e-4:
+            if not before - best > 0.03 * before + 1e-4:
                 break
-        shape[4] = first - best
+        shape[_SIZE] = first - best
     return fits

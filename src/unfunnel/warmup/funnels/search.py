@@ -23,7 +23,7 @@ import os
 P = lambda name, default: float(os.environ.get(name, default))
 LINEAR, NROWS, MOSTLOC, DEBUG = P("LINEAR", 0.3), P("NROWS", 320), int(P("MOSTLOC", 8)), P("DEBUG", 0)
 
-LEAST_ROWS = 40
+LEAST_ROWS, MOST_ROWS = 40, 300
 # Being a scale's parent counts as this many links, which puts a scale after its children.
 _SCALE_LINKS = 10
 _FEW = 8
@@ -41,7 +41,7 @@ class _Group:
 
 def fit_funnels(sample: Sample) -> Funnels:
     """The layer that best straightens these draws. It may have no children."""
-    stride = len(sample.positions) / NROWS
+    stride = len(sample.positions) / MOST_ROWS
     rows = np.arange(0, len(sample.positions), max(stride, 1)).astype(int)
     origin = sample.positions.mean(axis=0)
     offsets, gradients = np.ones((2, len(origin) + 1, len(rows)))

@@ -1,0 +1,50 @@
+"""Tests on the chains' recent draws: still drifting, running away, or straggling where there is no mass."""
+
+import numpy as np
+
+from unfunnel.arrays import Flags, Floats
+from unfunnel.warmup.affine import Sample, scale_sample
+
+_FAR = 1e15
+
+
+def level_noise(dim: int) -> float:
+    """About the standard deviation of the log density in equilibrium."""
+    return float(np.sqrt(dim / 2) + 1)
+
+
+def is_drifting(levels: Floats, dim: int) -> bool:
+    """Whether the log density is still on the move, or the chain hardly is."""
+    half = len(levels) // 2
+    return bool(abs(levels[half:].mean() - levels[:half].mean()) > 1.5 * level_noise(dim) or len(set(levels)) <= 2)
+
+
+def runaway(sample: Sample) -> int | None:
+    """A coordinate that has gone very far with nothing pulling it back, as in an improper posterior."""
+    positions, gradients = sample
+    if not positions.size or max(positions.max(), -positions.min()) < _FAR:
+        return None
+    # Under any proper density the covariance of a coordinate and its gradient is −1.
+    pull = -((positions - positions.mean(axis=0)) * (gradients - gradients.mean(axis=0))).mean(axis=0)
+    loose = np.flatnonzero((np.abs(positions).max(axis=0) >= _FAR) & ~(pull > 1e-6))
+    return int(loose[0]) if len(loose) else None
+
+
+def log_mass(sample: Sample, levels: Floats, fallback: Floats) -> float:
+    """Roughly the log of the mass in a chain's region, up to a constant: its height and its width."""
+    return float(levels.mean() + np.log(scale_sample(sample, fallback).scale).sum())
+
+
+def are_apart(levels: Floats, dim: int) -> bool:
+    """Whether the chains' mean log densities differ by more than chance."""
+    return bool(np.ptp(levels) > 3 * level_noise(dim))
+
+
+def stragglers(log_masses: Floats, levels: Floats, dim: int) -> Flags:
+    """Chains whose region clearly holds no mass.
+
+    The margin allows for the roughness of `log_mass`, so that modes of comparable mass stay apart.
+    """
+    best = np.argmax(log_masses)
+    apart = np.abs(levels - levels[best]) > 3 * level_noise(dim)
+    return apart & (log_masses[best] - log_masses > 12 + 4 * level_noise(dim) + 0.25 * dim)
