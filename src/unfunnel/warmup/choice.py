@@ -143,7 +143,7 @@ def choose_map(split: Split, previous: Candidate, data_size: int, search: bool) 
     least = offer(_curved(split, layer, data_size) if is_curved(previous.map) else None)
     if least > max(_SMALL, _SMALL_SHARE * dim):
         least = offer(best_affine(split, previous.map.affine.scale, data_size, no_shapes(), no_funnels(dim)))
-    if search and least > (NEGLIGIBLE if len(layer.children) else max(_SMALL, _SMALL_SHARE * dim)):
+    if search and least > (NEGLIGIBLE / 10 if len(layer.children) else max(_SMALL, _SMALL_SHARE * dim)):
         found = fit_funnels(_telling_rows(split.training, previous.map))
         curved = _curved(split, found, data_size) if len(found.children) else None
         if offer(curved) > least / 3 and not is_curved(previous.map):

@@ -14,9 +14,9 @@ def level_noise(dim: int) -> float:
 
 
 def is_drifting(levels: Floats, dim: int) -> bool:
-    """Whether the log density is still on the move, or the chain hardly is."""
+    """Whether the log density is still climbing, or the chain has hardly moved."""
     half = len(levels) // 2
-    return bool(abs(levels[half:].mean() - levels[:half].mean()) > 1.5 * level_noise(dim) or len(set(levels)) <= 2)
+    return bool(levels[half:].mean() - levels[:half].mean() > 1.5 * level_noise(dim) or len(set(levels)) <= 2)
 
 
 def runaway(sample: Sample) -> int | None:

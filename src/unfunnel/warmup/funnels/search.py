@@ -21,12 +21,13 @@ from unfunnel.warmup.funnels.pilot import fly_pilots, one_for_each_parent
 
 import os
 P = lambda name, default: float(os.environ.get(name, default))
-LINEAR, NROWS, MOSTLOC, DEBUG = P("LINEAR", 0.3), P("NROWS", 320), int(P("MOSTLOC", 8)), P("DEBUG", 0)
+LINEAR, NROWS, MOSTLOC, DEBUG = P("LINEAR", 0.3), P("NROWS", 320), int(P("MOSTLOC", 12)), P("DEBUG", 0)
 
 LEAST_ROWS, MOST_ROWS = 40, 300
 # Being a scale's parent counts as this many links, which puts a scale after its children.
 _SCALE_LINKS = 10
 _FEW = 8
+_TRUE_FORM, _MILD, _FAMILY = P('TRUE',0.5), 0.7, 3
 
 
 @dataclass
@@ -56,7 +57,8 @@ class _Elimination:
         self._columns, self._spreads = columns, columns.offsets.std(axis=1)
         self._pilots = fly_pilots(columns, self._spreads)
         self._remaining = set(range(len(self._pilots)))
-        self._groups: dict[frozenset[int], _Group] = {}
+        self._groups: dict[tuple[frozenset[int], ...], _Group] = {}
+        self._claims = Counter(scale.parent for pilot in self._pilots for scale in pilot.conditional.scales)
         self._inherited: list[Counter[Factor]] = [Counter() for _ in self._pilots]
         self._links = [Counter(dict.fromkeys(pilot.conditional.locations, 2)) for pilot in self._pilots]
         for child, pilot in enumerate(self._pilots):
@@ -110,6 +112,8 @@ class _Elimination:
         linked = [each for each, _ in self._links[child].most_common() if each in self._remaining]
         others = [each for each in self._pilots[child].suspects if each in self._remaining and each not in linked]
         most = min(MOSTLOC, max(2, self._columns.offsets.shape[1] // 12))
+        if len(self._remaining) <= most and self._pilots[child].misfit > 0.01:
+            return sorted(self._remaining)
         return list(dict.fromkeys([*(linked + others[:3])[:most], *(bend.parent for bend in bends)]))
 
     def _fit(self, child: int) -> Conditional | None:
@@ -143,10 +147,20 @@ class _Elimination:
                 group.scales, group.misfit = scales, best.fit.misfit
         best = fit(scales, best.fit.weights)
         if DEBUG > 1: print("   ", child, "due" if due else "", [set(k) for k in key], f"{pilot.misfit:.3g} -> {best.fit.misfit:.3g}", best.locations, [tuple(round(v, 2) for v in f[:5]) for f in best.used_factors], len(best.fit.terms))
+        if best.used_factors and not all(self._is_safe(factor) for factor in best.used_factors):
+            # A factor is an exponential. Unless it is the true form, it goes wild in a tail not yet seen.
+            linear = fit_child(columns, child, (), (), locations, best.fit.weights, USUAL)
+            if best.fit.misfit > _TRUE_FORM * linear.fit.misfit:
+                best = fit_child(columns, child, (), (), locations, np.ones(len(linear.fit.weights)), USUAL)
         if best.used_factors:
             return best
         alone = fit_child(columns, child, (), (), [], best.fit.weights, KEEP_ALL).fit.misfit
         return best if best.locations and alone - best.fit.misfit > LINEAR else None
+
+    def _is_safe(self, factor: Factor) -> bool:
+        """Whether a factor changes little over the draws, or many coordinates vouch for its parents."""
+        reach = abs(factor.exponent) * self._spreads[factor.parent] + abs(factor.second_exponent) * self._spreads[factor.second_parent]
+        return not factor.bend and (reach < _MILD or all(self._claims[parent] >= _FAMILY for parent in factor.parents))
 
 
 def _assemble(origin: Floats, conditionals: list[Conditional]) -> Funnels:
