@@ -1,6 +1,7 @@
 """The page's figures. Each panel is an image of its own, so that a phone can stack them."""
 
 import contextlib
+import inspect
 import io
 import warnings
 from collections.abc import Iterator, Sequence
@@ -103,9 +104,12 @@ class Pictures:
 
     def _from_arviz(self, kind: str, tree: xr.DataTree, name: str) -> str:
         options: dict[str, Any] = {"backend": "matplotlib", "figure_kwargs": {"figsize": _STRIP_INCHES}}
-        options |= {"show_bfmi": False} if kind == "energy" else {"visuals": {"title": False}}
+        plot = getattr(self._arviz, f"plot_{kind}")
+        options["visuals"] = {} if kind == "energy" else {"title": False}
+        if "show_bfmi" in inspect.signature(plot).parameters:  # newer releases add a second panel
+            options["show_bfmi"] = False
         try:
-            figure = getattr(self._arviz, f"plot_{kind}")(tree, **options).viz["figure"].item()
+            figure = plot(tree, **options).viz["figure"].item()
             figure.set_layout_engine("constrained")
             figure.axes[0].set_title(kind.capitalize(), loc="left", fontsize="medium")
             return self._image(figure.axes[0], f"{kind.capitalize()} plot of {name}")

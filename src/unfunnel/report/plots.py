@@ -59,7 +59,7 @@ def draw_funnel(sample: Sample, found: Funnel, axes: Sequence["Axes"]) -> tuple[
     if len(sample.divergence_starts):
         across, up = sample.divergence_starts[:, pair].T
         before.scatter(across, up, s=18, color=_RED, marker="x", linewidths=1, label="a divergence began")
-        before.legend(frameon=False, fontsize="small", handletextpad=0)
+        before.legend(fontsize="small", handletextpad=0)
     _label(before, _BEFORE, child, f"{scale}, unconstrained")
     _label(after, title, f"{child}, mapped", f"{scale}, mapped")
     return before, after
@@ -104,10 +104,10 @@ def spectrum(geometry: Geometry, *, ax: "Axes | None" = None) -> "Axes":
 def resonance(
     eigenvalues: ArrayLike, max_steps: int = 20, *, fitted: bool = False, ax: "Axes | None" = None
 ) -> "Axes":
-    """For each stable step size and length, how nearly some mode of a normal fails to mix.
+    """For each stable step size and length, how nearly some mode of a normal resonates.
 
-    The shade is the largest `cos²(Lθ)` among the modes: at 1 an orbit returns a mode to its start or
-    only flips its sign. `fitted` is as in `unfunnel.dynamics`.
+    The shade is the largest `cos²(Lθ)` among the modes that make a quarter turn or more: at 1 an orbit
+    returns a mode to its start or only flips its sign. `fitted` is as in `unfunnel.dynamics`.
     """
     check_count("max_steps", max_steps, 1, _MOST_STEPS)
     if conditioning.condition_numbers(eigenvalues).indefinite or not np.all(eigenvalues):
@@ -117,12 +117,14 @@ def resonance(
     limit = min(float(dynamics.largest_stable_step(frequencies[-1], fitted=fitted)), 4 / frequencies[-1])
     steps = (np.arange(_STEP_SIZES) + 0.5) * limit / _STEP_SIZES
     angles = dynamics.rotation(steps[:, None], frequencies, fitted=fitted)
-    kept = [np.max(np.cos(length * angles) ** 2, axis=1) for length in range(1, max_steps + 1)]
+    # A mode short of its first quarter turn is merely slow. Counting it would darken the whole chart.
+    turns = (np.maximum(length * angles, np.pi / 2) for length in range(1, max_steps + 1))
+    kept = [np.max(np.cos(turn) ** 2, axis=1) for turn in turns]
     ax = ax or _new_axes(1)[0]
     extent = (0, limit, 0.5, max_steps + 0.5)
     image = ax.imshow(kept, "Blues", vmin=0, vmax=1, origin="lower", extent=extent, aspect="auto")
     image.set_interpolation("nearest")
-    ax.figure.colorbar(image, ax=ax, label="1: some mode does not mix")
+    ax.figure.colorbar(image, ax=ax, label="1: some mode resonates")
     ax.locator_params(axis="y", integer=True)
     _label(ax, "Resonance", "step size", "steps")
     return ax
