@@ -131,8 +131,8 @@ def flow(potential: _Potential, q: ArrayLike, p: ArrayLike, time: float) -> tupl
     path = solve_ivp(field, (0, time), start.ravel(), method="DOP853", rtol=_TOLERANCE, atol=_TOLERANCE)
     if not path.success:
         raise RunError(f"The flow could not be followed past time {path.t[-1]:.6g}: {path.message}")
-    q, p = path.y[:, -1].reshape(start.shape)
-    return q, p
+    end = path.y[:, -1].reshape(start.shape)
+    return end[0], end[1]
 
 
 def flow_bound(lipschitz: float, time: float) -> float:

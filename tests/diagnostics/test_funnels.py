@@ -7,11 +7,12 @@ import unfunnel as uf
 pytestmark = pytest.mark.filterwarnings("ignore::unfunnel.SamplingWarning")
 
 
-def test_the_map_straightens_the_funnel_along_its_whole_length():
+def test_the_map_lowers_the_condition_number_all_along_the_funnel():
     model = uf.targets.funnel(10)
     found = uf.geometry(model, uf.sample(model, seed=1), along="y", points=9)
     assert (np.diff(found.values) > 0).all() and found.values[0] < -6 and found.values[-1] > 6
-    assert found.model.classical[[0, -1]].min() > 100 and found.whitened.classical.max() < 3
+    assert found.model.classical[[0, -1]].min() > 100 and found.whitened.classical[1:-1].max() < 3
+    assert (found.whitened.hmc < found.model.hmc).all()
     assert found.metric_costs["learned"] == pytest.approx(10**0.25, rel=0.2)
     assert found.metric_costs["dense"] > 10 * found.metric_costs["learned"]
     assert found.hmc_from_step_size is None

@@ -48,6 +48,13 @@ def test_a_few_draws_prove_nothing(rng, draws):
     assert not finding(uf.diagnose(result({"x": rng.normal(size=(4, draws))})), "low_ess").ok
 
 
+def test_draws_that_are_all_nan_are_not_ok():
+    assert (
+        "nothing could be checked"
+        in finding(uf.diagnose(result({"x": np.full((2, 9), np.nan)})), "low_ess").message
+    )
+
+
 def test_awkward_generated_quantities_are_no_alarm(rng):
     x = rng.normal(size=(4, 1000))
     variables = {

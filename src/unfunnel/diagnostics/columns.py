@@ -5,7 +5,7 @@ import itertools
 import json
 import math
 from collections.abc import Container, Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, SupportsIndex
 
 import numpy as np
 import xarray as xr
@@ -86,9 +86,9 @@ class Columns:
     def __len__(self) -> int:
         return self._starts[-1]
 
-    def name(self, column: int) -> str:
+    def name(self, column: SupportsIndex) -> str:
         """A column's name as the front end spells it, such as `theta[3]`."""
-        name, index = self._locate(column)
+        name, index = self._locate(int(column))
         return f"{name}[{','.join(str(i + self.first_index) for i in index)}]" if index else name
 
     def names(self) -> list[str]:

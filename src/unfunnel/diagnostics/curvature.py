@@ -119,7 +119,7 @@ def estimated_spectrum(hessian: Hessian) -> Spectrum:
 
 
 def _signs(rng: np.random.Generator, count: int, dim: int) -> Floats:
-    return rng.choice([-1.0, 1.0], (count, dim))
+    return np.where(rng.random((count, dim)) < 0.5, -1.0, 1.0)
 
 
 def _balancing_scales(hessian: Hessian, rng: np.random.Generator) -> Floats:

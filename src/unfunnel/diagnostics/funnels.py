@@ -66,9 +66,7 @@ def funnel_findings(evidence: Evidence, sample: Sample, troubled: bool) -> Itera
         ends = [
             end for each in family[:_MOST_TESTED] for end in _ends(evidence, sample, each, positions, scores)
         ]
-        missed = {end.name for end in ends if end.missed}
-        reached = not troubled and all(end.reached for end in ends)
-        yield _finding(evidence, sample, family, straightened, missed, reached)
+        yield _finding(evidence, sample, family, ends, straightened, troubled)
 
 
 def _fitted_layer(sample: Sample) -> Map:
@@ -117,11 +115,14 @@ def _finding(
     evidence: Evidence,
     sample: Sample,
     family: list[Funnel],
+    ends: list[_End],
     straightened: bool,
-    missed: set[str],
-    reached: bool,
+    troubled: bool,
 ) -> Finding:
     """`family` holds the funnels of one variable's entries."""
+    missed = {end.name for end in ends if end.missed}
+    # Chains that mix badly can pass the test of an end by luck.
+    unproven = {end.name for end in ends if troubled or not end.reached}
     first = family[0]
     scales = [sample.names[funnel.scale] for funnel in family]
     children = [sample.names[i] for i in sorted({child for funnel in family for child in funnel.children})]
@@ -135,13 +136,16 @@ def _finding(
         sentences.append(
             f"The {end} was not reached, so {side} values of `{variable_of(scales[0])}` are missing."
         )
-    if reached and not missed:
+    if not (missed or unproven):
         sentences.append("The draws reached both its neck and its mouth.")
     elif not (missed or straightened):
-        sentences.append("The draws do not show whether its neck and its mouth were reached.")
+        doubted = " or its ".join(sorted(unproven, reverse=True))
+        sentences.append(f"The draws do not show that its {doubted} was reached.")
     if missed or not straightened:
         sentences.append(_remedy(evidence, sample, first))
-    return Finding("funnel", (*scales, *children), " ".join(sentences), ok=not missed)
+    # One step size seldom gets into a neck, so a classical run has to show that it did.
+    ok = not missed and (evidence.adaptive or "neck" not in unproven)
+    return Finding("funnel", (*scales, *children), " ".join(sentences), ok)
 
 
 def _remedy(evidence: Evidence, sample: Sample, funnel: Funnel) -> str:

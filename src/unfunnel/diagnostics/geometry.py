@@ -22,7 +22,6 @@ from unfunnel.models.contract import Evaluator, Model
 
 #: A direction is named by its largest entries, until they hold this share of its squared length.
 _NAMED_SHARE = 0.8
-_MOST_NAMED = 10
 
 
 @dataclass(frozen=True, eq=False)
@@ -187,7 +186,7 @@ def _implied(fit: xr.DataTree, sample: Sample) -> float | None:
 
 
 def _named(direction: Floats, names: list[str]) -> tuple[str, ...]:
-    order = np.argsort(-np.abs(direction))[:_MOST_NAMED]
+    order = np.argsort(-np.abs(direction))
     count = 1 + np.searchsorted(np.cumsum(direction[order] ** 2), _NAMED_SHARE)
     return tuple(names[index] for index in order[:count])
 

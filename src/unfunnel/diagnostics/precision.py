@@ -50,10 +50,15 @@ def precision_findings(evidence: Evidence) -> Iterator[Finding]:
     kept = _nested_figures(evidence, superchains) if superchains else _ranked_figures(evidence, wanted)
     scarce: list[tuple[float, str]] = []
     apart: list[tuple[float, str]] = []
+    judged = False
     for figures in (kept, *_batch_figures(evidence, superchains)):
+        judged |= not np.isnan(figures.ess).all()
         scarce += [(figures.ess[i], figures.name(i)) for i in np.flatnonzero(figures.ess < wanted).tolist()]
         too_high = np.flatnonzero(figures.rhat > _rhat_limits(figures, wanted))
         apart += [(figures.rhat[i], figures.name(i)) for i in too_high.tolist()]
+    if not judged:
+        message = "No variable both varies and is finite in every draw, so nothing could be checked."
+        yield Finding("low_ess", (), f"{message} Look for NaN in the draws, and keep some parameters.")
     if apart:
         yield _rhat_finding(sorted(apart, reverse=True), chains, bool(superchains))
     if scarce:

@@ -37,7 +37,10 @@ def ridge_findings(sample: Sample) -> Iterator[Finding]:
         return
     explained: set[int] = set()
     ridges = 0
-    for target in range(len(candidates)):
+    shares = 1 / (
+        np.linalg.inv(moments + 1e-12 * np.diag(moments.diagonal())).diagonal() * moments.diagonal()
+    )
+    for target in np.flatnonzero(shares < UNEXPLAINED).tolist():
         if target in explained or ridges == _MOST_RIDGES or not (members := _explain(moments, target)):
             continue
         weights = np.linalg.eigh(moments[np.ix_(members, members)])[1][:, 0]

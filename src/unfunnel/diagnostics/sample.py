@@ -128,7 +128,7 @@ def _recomputed(fit: xr.DataTree, model: Model) -> Sample:
 def _parameter_values(fit: xr.DataTree, model: Model) -> dict[str, xr.Variable]:
     held, values = Columns(fit).variables, {}
     for name, shape, _, role in model.variables:
-        if role == "parameter" and math.prod(shape):
+        if role == "parameter" and 0 not in shape:
             if name not in held:
                 raise _misfit(f"they lack the parameter `{name}`")
             if held[name].shape[2:] != shape:

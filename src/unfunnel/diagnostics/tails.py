@@ -14,7 +14,7 @@ from unfunnel.diagnostics.sample import rows_of
 HEAVY_K = 0.3
 #: About the screen's tail weight for an exponential, whose k is 0.
 _SUSPECT_WEIGHT = 0.15
-_MOST_FITTED = 128
+_MOST_FITTED = 24
 _LEAST_DRAWS = 200
 
 
@@ -26,10 +26,13 @@ def heavy_tail_findings(evidence: Evidence) -> Iterator[Finding]:
     shapes = {column: pareto_k(rows_of(columns.take([column]))[:, 0]) for column in sorted(suspects)}
     if heavy := [column for column, shape in shapes.items() if shape > HEAVY_K]:
         names, worst = tuple(map(columns.name, heavy)), max(heavy, key=shapes.__getitem__)
+        others = (
+            ", among others," if np.count_nonzero(weight > weight[heavy].min() / 2) > _MOST_FITTED else ""
+        )
         yield Finding(
             "heavy_tail",
             names,
-            f"The tails of {listed(names)} are heavy: Pareto k is {shapes[worst]:.2f} for "
+            f"The tails of {listed(names)}{others} are heavy: Pareto k is {shapes[worst]:.2f} for "
             f"`{columns.name(worst)}`, and {2 * shapes[worst]:.2f} for its square. Past 0.5, even "
             "independent draws estimate a mean badly, and its standard error is itself unreliable. "
             "Report quantiles, not means and standard deviations.",
