@@ -31,9 +31,14 @@ def test_the_heavy_tails_of_neals_funnel_are_said():
     assert verdict.ok and len(heavy) > 4 and "y" not in heavy
 
 
-def test_classical_nuts_is_told_of_the_neck_even_with_no_divergence():
+def test_divergences_start_in_the_neck():
     fit = uf.sample(uf.targets.eight_schools(), seed=1, method=uf.NUTS())
-    assert finding(uf.diagnose(fit), "divergences").parameters == ("tau",)
+    assert "starting where `tau` is low" in finding(uf.diagnose(fit), "divergences").message
+
+
+@pytest.mark.parametrize("acceptance", [0.8, 0.9])
+def test_classical_nuts_is_told_of_the_neck_even_with_no_divergence(acceptance):
+    fit = uf.sample(uf.targets.eight_schools(), seed=1, method=uf.NUTS(target_acceptance=acceptance))
     fit["sample_stats"]["diverging"][:] = False
     fit["unconstrained"] = fit["unconstrained"].to_dataset().isel(divergence=slice(0))
     funnel = finding(uf.diagnose(fit), "funnel")

@@ -22,6 +22,7 @@ _END = 0.2
 #: An end was missed if it falls this far short, and by this many standard errors. Of a classical
 #: sampler a miss is to be expected, so it takes less evidence.
 _SHORTFALL = 0.2
+_PLAIN_SHORTFALL = 0.5
 _ADAPTIVE_ERRORS = 4.5
 _CLASSICAL_ERRORS = 3.0
 #: A search costs milliseconds a coordinate. Past the first dimension it needs a hint from the
@@ -94,6 +95,8 @@ def _ends(
         if values.size >= LEAST_ROWS:
             shortfall, error = low_end_shortfall(sign * values, sign * slopes)
         missed = shortfall > max(_SHORTFALL, errors * error)
+        # A chain that sticks at the edge inflates the error, and is no sign that the end was reached.
+        missed |= not evidence.adaptive and shortfall > max(_PLAIN_SHORTFALL, error)
         if name == "neck" and not evidence.adaptive and len(sample.divergence_starts):
             rank = divergence_ranks(sample)[funnel.scale]
             missed |= (rank if low else 1 - rank) < _END
