@@ -15,6 +15,7 @@ from cyclopts import Parameter
 from unfunnel.diagnostics.columns import Columns
 from unfunnel.diagnostics.findings import Verdict, printable
 from unfunnel.diagnostics.summary import STATISTICS, summary
+from unfunnel.files.stan_writer import chain_file
 from unfunnel.report.table import (
     HEADINGS,
     MOST_ROWS,
@@ -75,7 +76,8 @@ def show(
         parts.append(printable(unread_note(unread)))
     parts.append(str(verdict))
     if output is not None:
-        parts.append(printable(f"Saved {output}"))
+        chains = f", as {chain_file(output, 0).name} and so on" if output.suffix.lower() == ".csv" else ""
+        parts.append(printable(f"Saved {output}{chains}"))
     _write("\n\n".join(parts))
 
 
