@@ -8,6 +8,7 @@ from numbers import Integral
 import numpy as np
 import xarray as xr
 from numpy.typing import ArrayLike
+from threadpoolctl import threadpool_limits
 
 from unfunnel import dynamics
 from unfunnel.arrays import Flags, Floats
@@ -121,7 +122,8 @@ def geometry(
             "There is nowhere to measure the curvature. Give a `fit` with draws, or a point `at`."
         )
     gradient = functools.partial(_gradient, model.evaluator())
-    with np.errstate(all="ignore"):
+    # The matrices are small, and BLAS's threads only contend over them.
+    with np.errstate(all="ignore"), threadpool_limits(1, "blas"):
         own = _curvature(gradient, positions, spreads(draws), names)
         if fit is None or sample is None:
             return Geometry(names, positions, along, own, None, {}, None)
@@ -193,8 +195,8 @@ def _named(direction: Floats, names: list[str]) -> tuple[str, ...]:
 
 def _account(curvature: Curvature, along: str | None, values: Floats | None) -> list[str]:
     def span(figures: Floats) -> str:
-        middle = f"{np.median(figures):.3g}"
-        return f"{middle} (from {figures.min():.3g} to {figures.max():.3g})" if figures[1:].size else middle
+        low, middle, high = (f"{pick(figures):.3g}" for pick in (np.min, np.median, np.max))
+        return middle if low == high else f"{middle} (from {low} to {high})"
 
     def place(point: int) -> str:
         return "" if values is None else f", where `{along}` is {values[point]:.3g} unconstrained"
