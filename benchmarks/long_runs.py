@@ -5,6 +5,7 @@ import resource
 import shutil
 import statistics
 import tempfile
+import time
 import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -18,7 +19,6 @@ import xarray as xr
 
 import unfunnel as uf
 from benchmarks.output import command_line, figure, machine, note, print_table, save
-from benchmarks.workers import timed
 from unfunnel.run import driver, rounds
 
 SIMPLEX_HIERARCHY = """
@@ -49,6 +49,12 @@ class Row(NamedTuple):
     measure: str
     value: float
     target: str = ""
+
+
+def timed(call: Callable[[], Any]) -> tuple[Any, float]:
+    """One call only, since a run cannot be repeated into its folder. Rehearsals do the compiling."""
+    began = time.perf_counter()
+    return call(), time.perf_counter() - began
 
 
 def hierarchy(size: int) -> Any:

@@ -247,4 +247,5 @@ class _Run:
         cause = "ran out of time (`max_seconds`)" if not self.stop.interrupted else "was interrupted"
         moment = f"after {counted(count, 'draw')} a chain" if count else "before its first draw"
         reached = f" The least ESS was {looks[-1][1]:,.0f} at the last look." if looks else ""
-        return f"The run {cause} {moment}.{reached}" + " `resume` continues it." * bool(self.folder)
+        remedy = " `resume` continues it." if self.folder and self.folder.has_run else ""
+        return f"The run {cause} {moment}.{reached}{remedy}"

@@ -4,7 +4,7 @@ import dataclasses
 import json
 import os
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Sequence
 from contextlib import ExitStack
 from typing import Any
 
@@ -14,6 +14,7 @@ from unfunnel.diagnostics.findings import Finding, SamplingWarning, Verdict
 from unfunnel.diagnostics.verdict import diagnose
 from unfunnel.errors import InputError
 from unfunnel.models.contract import Evaluator, Model
+from unfunnel.run.blas import ONE_BLAS_THREAD
 from unfunnel.run.driver import check_executor, drive
 from unfunnel.run.folder.layout import Folder
 from unfunnel.run.precision import within_reach
@@ -39,7 +40,7 @@ def sample(
     executor: Any = None,
     progress: bool | None = None,
     engine: Engine = "native",
-    var_names: Iterable[str] | None = None,
+    var_names: Collection[str] | None = None,
     log_likelihood: bool = False,
     until_ess: float | None = None,
     max_seconds: float | None = None,
@@ -165,7 +166,7 @@ def perform(model: Model, request: Request, stop: Stop) -> xr.DataTree:
 def verdict_on(fit: xr.DataTree, on_disk: bool, stop: Stop) -> Verdict:
     """After Ctrl-C there is no time for more than the run's own notes."""
     try:
-        with stop.at_once():
+        with ONE_BLAS_THREAD, stop.at_once():
             return diagnose(within_reach(fit) if on_disk else fit)
     except KeyboardInterrupt:
         notes = dict(json.loads(fit.attrs["notes"]))

@@ -5,7 +5,7 @@ import json
 import math
 import os
 import secrets
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any, Literal, NamedTuple, Self, get_args
@@ -40,7 +40,7 @@ class Request(NamedTuple):
     executor: Any = None
     progress: bool | None = None
     engine: Engine = "native"
-    var_names: Iterable[str] | None = None
+    var_names: Collection[str] | None = None
     log_likelihood: bool = False
     until_ess: float | None = None
     max_seconds: float | None = None
@@ -175,7 +175,7 @@ def _checked_names(names: Any) -> tuple[str, ...] | None:
         return None
     if isinstance(names, str):
         raise InputError(f"`var_names` must be a list of names. Write var_names=[{names!r}].")
-    if not isinstance(names, Iterable):
+    if not isinstance(names, Collection):
         raise InputError(f"`var_names` must be a list of names, not {names!r}.")
     return tuple(map(str, names))
 

@@ -92,6 +92,10 @@ class Folder:
     def __exit__(self, *error: object) -> None:
         self._lock.release()
 
+    @property
+    def has_run(self) -> bool:
+        return (self.path / _HEADER).exists()
+
     def begin(self, model: Model, kept: Sequence[Variable], settings: Settings, start: Start) -> None:
         """The header comes last: until it is there, the folder holds no run."""
         self._header = {
@@ -170,7 +174,7 @@ class Folder:
 
     def read_header(self) -> Start:
         path = self.path / _HEADER
-        if not path.is_file():
+        if not self.has_run:
             raise self._no_run()
         with reading(path, _LOST):
             self._header = json.loads(path.read_text(encoding="utf-8-sig"))
@@ -209,11 +213,10 @@ class Folder:
             file.write(f"{json.dumps(self._header, indent=2)}\n".encode())
 
     def _check_contents(self) -> None:
-        has_run = (self.path / _HEADER).exists()
         if not self._new:
-            if not has_run:
+            if not self.has_run:
                 raise self._no_run()
-        elif has_run:
+        elif self.has_run:
             raise InputError(
                 f"{self.path} already holds a run. Continue it with `resume`, or choose another folder."
             )
