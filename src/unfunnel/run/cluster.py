@@ -68,7 +68,7 @@ def results_of(futures: Sequence[Any], stop: Stop, look: Callable[[], None]) -> 
     waiting = {future: index for index, future in enumerate(futures)}
     try:
         while waiting and not stop.due:
-            with contextlib.suppress(TimeoutError):
+            with contextlib.suppress(TimeoutError), futures[0].client.as_current():
                 distributed.wait(list(waiting), LOOK_EVERY, return_when="FIRST_COMPLETED")
             for future in [future for future in waiting if future.done()]:
                 yield waiting.pop(future), pickle.loads(future.result())
