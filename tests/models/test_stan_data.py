@@ -61,6 +61,12 @@ def test_data_is_converted_where_nothing_is_lost(changes):
     assert load(**changes).fingerprint() == load().fingerprint()
 
 
+def test_a_dropped_axis_is_restored_where_its_length_is_an_expression():
+    code = "data { int N; matrix[N - 1, 2] d; } parameters { real a; }"
+    flat, nested = (uf.from_stan(code=code, data={"N": 2, "d": d}) for d in ([3, 4], [[3, 4]]))
+    assert flat.fingerprint() == nested.fingerprint()
+
+
 def test_a_matrix_arrives_as_written():
     assert_array_equal(seen(load(), "M_seen"), CLEAN["M"])
 
@@ -71,6 +77,7 @@ def test_a_matrix_arrives_as_written():
         ({"k": [1, 3.5]}, r"`k\[2\]` is 3.5, but should be an integer"),
         ({"k": [2**40, 1]}, r"`k\[1\]` is 1099511627776"),
         ({"k": [1, np.nan]}, r"`k\[2\]` is nan"),
+        ({"N": "2"}, "`N` is '2'.*without quotes"),
         ({"y": [1, "NA"]}, r"`y\[2\]` is 'NA', but should be a number"),
         ({"M": [[1, 2, 3], [None, 5, 6]]}, r"`M\[2,1\]` is null"),
         ({"y": np.ma.array([1, 2], mask=[True, False])}, r"`y\[1\]` is null"),

@@ -81,7 +81,11 @@ def with_shape(array: NDArray[Any], declaration: Declaration, lengths: Sequence[
     shape = array.shape
     if len(shape) != len(lengths):
         long_axes = [length for length in shape if length != 1]
-        shape = tuple(long_axes.pop(0) if long_axes and length != 1 else 1 for length in lengths)
+        # An axis of unknown length gets a long one only if the known axes can spare it.
+        spare = [length for length in long_axes if length not in lengths]
+        shape = tuple((spare.pop(0) if spare else 1) if length is None else length for length in lengths)
+        if [length for length in shape if length != 1] != long_axes:
+            shape = (0,) * len(lengths)
     if math.prod(shape) != array.size or any(
         length not in (None, found) for length, found in zip(lengths, shape, strict=True)
     ):
@@ -130,10 +134,11 @@ def _as_numbers(name: str, value: Any) -> NDArray[np.float64]:
         if not _is_number(entry):
             where = entry_name(name, np.unravel_index(place, entries.shape), first_index=1)
             shown = "null" if entry is None else repr(entry)[:40]
-            raise InputError(
-                f"The data entry `{where}` is {shown}, but should be a number. "
-                "Stan has no missing values: drop them, or model them as parameters."
+            is_quoted = isinstance(entry, str) and any(map(str.isdigit, entry))
+            remedy = (
+                "Write it without quotes." if is_quoted else "Stan has no missing values: drop or model them."
             )
+            raise InputError(f"The data entry `{where}` is {shown}, but should be a number. {remedy}")
     return entries.astype(np.float64)
 
 
