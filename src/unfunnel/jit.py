@@ -18,11 +18,14 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 _PACKAGE = Path(__file__).parent
 # Not fastmath=True: its nnan and ninf flags would make isnan(NaN) false.
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"contract", "reassoc", "nsz"}}
+# A callee that is not inlined exists twice, alone and within its caller, and the two may sum in
+# different orders. Which one runs depends on what was cached, and so would the draws.
+_INLINED = _OPTIONS | {"forceinline": True}
 
 
 def compiled(function: Function) -> Function:
     """Compile a function that may allocate. It runs without the GIL and is cached on disk."""
-    return _cached(numba.njit(nogil=True, no_cfunc_wrapper=True, **_OPTIONS)(function), function)
+    return _cached(numba.njit(nogil=True, no_cfunc_wrapper=True, **_INLINED)(function), function)
 
 
 def hot(function: Function) -> Function:
@@ -31,12 +34,7 @@ def hot(function: Function) -> Function:
     Numba's runtime is off inside, so it cannot allocate and counts no references. For the same
     reason it may return an array only to another `hot` function.
     """
-    return cast(Function, register_jitable(_nrt=False, forceinline=True, **_OPTIONS)(function))
-
-
-def shared(function: Function) -> Function:
-    """Like `hot`, for a large function with several callers: one copy of it compiles much sooner."""
-    return cast(Function, register_jitable(_nrt=False, **_OPTIONS)(function))
+    return cast(Function, register_jitable(_nrt=False, **_INLINED)(function))
 
 
 def c_function(function: Callable[..., Any], signature: Any) -> ccallback.CFunc:

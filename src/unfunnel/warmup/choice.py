@@ -130,8 +130,12 @@ def _telling_rows(training: Sample, map: Map) -> Sample:
     return Sample(training.positions[rows], training.gradients[rows])
 
 
-def choose_map(split: Split, previous: Candidate, data_size: int, search: bool) -> list[Candidate]:
-    """The candidates, best first. With `search`, a new funnel layer is looked for if one could pay."""
+def choose_map(split: Split, previous: Candidate, data_size: int, search: bool, thorough: bool = False) -> list[Candidate]:
+    """The candidates, best first.
+
+    With `search`, a new funnel layer is looked for if one could pay. With `thorough` too, it is also
+    looked for to replace one that fits well, since a small fault in the bulk is a large one in the neck.
+    """
     dim = split.sample.positions.shape[1]
     layer, fresh = previous.map.funnels, []
 
@@ -143,7 +147,7 @@ def choose_map(split: Split, previous: Candidate, data_size: int, search: bool) 
     least = offer(_curved(split, layer, data_size) if is_curved(previous.map) else None)
     if least > max(_SMALL, _SMALL_SHARE * dim):
         least = offer(best_affine(split, previous.map.affine.scale, data_size, no_shapes(), no_funnels(dim)))
-    if search and least > (NEGLIGIBLE / 10 if len(layer.children) else max(_SMALL, _SMALL_SHARE * dim)):
+    if search and least > (NEGLIGIBLE / 4 if thorough and len(layer.children) else max(_SMALL, _SMALL_SHARE * dim)):
         found = fit_funnels(_telling_rows(split.training, previous.map))
         curved = _curved(split, found, data_size) if len(found.children) else None
         if offer(curved) > least / 3 and not is_curved(previous.map):

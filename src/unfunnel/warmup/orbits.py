@@ -4,6 +4,7 @@ import math
 
 from unfunnel.kernel.integrator import Integrator
 from unfunnel.kernel.orbit import Orbit
+from unfunnel.warmup.choice import Candidate, is_curved
 from unfunnel.warmup.efficiency import Jumps, cost, effective_share, worst_correlation
 
 import os
@@ -26,8 +27,10 @@ REFINED_NUTS = Orbit(
 )
 
 
-def smoothness_target(orbit: Orbit) -> float:
+def smoothness_target(orbit: Orbit, fit: Candidate) -> float:
     """High, as a step tuned in the bulk must serve in the tails too, and a rejection wastes a whole draw."""
+    if fit.divergence < 0.25 and not is_curved(fit.map):
+        return P("TA", 0.87)  # Nearly normal, so the tails are like the bulk and one step a draw is enough
     return P("TN", 0.88) if orbit.nuts_share == 1 else P("TT", 0.93)
 
 

@@ -23,7 +23,8 @@ _WINDOWS = (10, 15, 25, 50, 100, 150)
 _MOST_WINDOWS = 14
 # After these many windows in equilibrium a map that fits well is trusted. A curved one must have seen the tails.
 _ENOUGH_FOR_AFFINE, _ENOUGH_FOR_CURVED = 3, 6
-_FITS_WELL, _EXACT = 0.5, 1e-3
+_FIRST_SEARCH, _THOROUGH_SEARCH = 3, 5
+_FITS_WELL, _EXACT = 0.5, 1e-6
 # A new map that cuts the divergence by less than this factor is no progress.
 _PROGRESS = 1.3
 _LAST_TRANSITIONS, _TRIAL_TRANSITIONS = 30, 80
@@ -61,7 +62,7 @@ class Pool:
 
     def _advance(self, map: Map, orbit: Orbit, count: int, gain: float) -> list[Draws]:
         ensemble = self._ensemble
-        return ensemble.advance([map] * len(ensemble.chains), orbit, count, gain, smoothness_target(orbit))
+        return ensemble.advance([map] * len(ensemble.chains), orbit, count, gain, smoothness_target(orbit, self._best))
 
     def _refit(self, recent: list[Draws]) -> None:
         ensemble, model = self._ensemble, self._ensemble.model
@@ -72,8 +73,8 @@ class Pool:
         if ensemble.method:
             candidates = [classical_map(split, previous.map, ensemble.method.metric)]
         else:
-            search = self._steady >= 2 and (self._stalls == 0 or self._steady in (2, 3, 5) or previous.divergence > 2 * self._best.divergence)
-            candidates = choose_map(split, previous, model.data_size, search)
+            thorough = self._steady == _THOROUGH_SEARCH
+            candidates = choose_map(split, previous, model.data_size, self._wants_search(previous), thorough)
         self._best = next((each for each in candidates if ensemble.adopt(each.map)), previous)
         gain = float(np.clip(np.nan_to_num((previous.divergence + 0.05) / (self._best.divergence + 0.05), nan=1.0), 1, 1e9))
         ensemble.share_step(gain**0.3)
@@ -83,6 +84,15 @@ class Pool:
             self._orbit = next_orbit(self._orbit, jumps, self._best.divergence, model.dim, gain)
         map = self._best.map
         if P("DEBUG", 0): print(f"steady {self._steady} n {len(split.sample.positions)} prev {previous.divergence:.3g} fit {self._best.divergence:.3g} rank {len(map.affine.stretch)} shapes {len(map.shapes.skew)} children {len(map.funnels.children)} terms {len(map.funnels.terms)} step {ensemble.chains[0].step_size:.3g} dur {self._orbit.duration:.2f} grads/draw {np.mean([d.records['n_steps'].mean() for d in recent]):.1f}", [round(float(d.records["lp"].mean()), 1) for d in recent])
+
+    def _wants_search(self, previous: Candidate) -> bool:
+        """A search for funnels costs as much as thousands of cheap gradients, so most windows go without."""
+        if self._steady < _FIRST_SEARCH:
+            # A strong funnel shows in few draws, and makes every window dear until it is found.
+            return self._steady == _FIRST_SEARCH - 1 and previous.divergence > max(0.3 * self._ensemble.model.dim, 3)
+        promising = self._stalls == 0 and previous.divergence > 0.02 * self._ensemble.model.dim
+        surprised = previous.divergence > 2 * self._best.divergence
+        return self._steady in (_FIRST_SEARCH, _THOROUGH_SEARCH) or promising or surprised
 
     def _next_window(self, turn: int) -> int:
         """Its length, or 0 when there is to be none."""

@@ -1,0 +1,109 @@
+"""Fits each child, sharing the search for scales among siblings."""
+
+from collections import Counter
+from collections.abc import Sequence, Set
+from dataclasses import dataclass
+
+import numpy as np
+
+from unfunnel.arrays import Floats
+from unfunnel.warmup.funnels.child import Conditional, Factor, Scales, fit_child, roots
+from unfunnel.warmup.funnels.pilot import Pilot, one_for_each_parent
+from unfunnel.warmup.funnels.regression import KEEP_ALL, USUAL, Columns
+from unfunnel.warmup.funnels.scales import ScaleSearch
+
+# A factor is mild if it changes by less than this many e-folds for a standard deviation of its parent.
+_MILD = 0.7
+# This many children that name one scale parent vouch for it.
+_QUORUM = 3
+# The true form leaves at most this share of what a linear fit does, or of its own misfit in the neck.
+_TRUE_FORM = 0.5
+# A child with no factors is left to the affine layer, unless its parents explain this share of its gradient.
+_LEAST_LINEAR_GAIN = 0.3
+
+
+@dataclass
+class _Family:
+    """The scales that served the latest children with the same parents, and how well."""
+
+    scales: Scales = ()
+    misfit: float = 0.0
+    size: int = 0
+    searches: int = 0
+
+    def wants_search(self, misfit: float) -> bool:
+        """A search is due for the first child, now and then after it, and when a child fits badly."""
+        badly = misfit > 3 * self.misfit + 0.01 and self.searches < 3 + self.size // 8
+        return self.size == 1 or self.size % 24 == 4 or badly
+
+
+class Families:
+    """`remaining` holds the coordinates that may still be parents, and is kept up to date by the caller."""
+
+    def __init__(self, columns: Columns, spreads: Floats, pilots: Sequence[Pilot], remaining: Set[int]) -> None:
+        self._columns, self._spreads, self._pilots, self._remaining = columns, spreads, pilots, remaining
+        self._claims = Counter(scale.parent for pilot in pilots for scale in pilot.conditional.scales)
+        self._popular: Counter[Factor] = Counter()
+        self._families: dict[tuple[frozenset[int], ...], _Family] = {}
+
+    def fit(self, child: int, locations: list[int], inherited: list[Factor]) -> Conditional | None:
+        """The child's conditional, if it is worth having. `inherited` are the scales of its own children."""
+        best = self._with_scales(child, locations, self._free(inherited))
+        weights = best.fit.weights
+        if not all(self._is_safe(factor) for factor in best.used_factors):
+            # A factor is an exponential. Unless it is the true form, it goes wild in a tail not yet seen.
+            linear = fit_child(self._columns, child, (), (), locations, weights, USUAL)
+            if best.fit.misfit > _TRUE_FORM * linear.fit.misfit and not _sharpens_in_the_neck(best):
+                weights = np.ones(len(weights))
+                best = fit_child(self._columns, child, (), (), locations, weights, USUAL)
+        if best.used_factors:
+            return best
+        alone = best.locations and fit_child(self._columns, child, (), (), [], weights, KEEP_ALL)
+        return best if alone and alone.fit.misfit - best.fit.misfit > _LEAST_LINEAR_GAIN else None
+
+    def _with_scales(self, child: int, locations: list[int], inherited: list[Factor]) -> Conditional:
+        pilot = self._pilots[child]
+        bends = tuple(factor for factor in self._free(pilot.conditional.used_factors) if factor.bend)
+        locations = list(dict.fromkeys([*locations, *(bend.parent for bend in bends)]))
+        own = self._free(pilot.conditional.scales)
+        passed_on = [Factor(scale.parent, exponent=scale.exponent) for scale in inherited]
+
+        def fit(scales: Scales, weights: Floats) -> Conditional:
+            return fit_child(self._columns, child, scales, roots(scales) + bends, locations, weights, USUAL)
+
+        # A location parent has a floor of its own, so those with inherited scales are smaller families.
+        key = tuple(frozenset(factor.parent for factor in each) for each in (own, passed_on))
+        family = self._families.get(key)
+        if family is None or len(self._free(family.scales)) < len(family.scales):
+            family = self._families[key] = _Family()
+        family.size += 1
+        scales = family.scales
+        best = fit(scales or tuple((own + passed_on)[:1]), pilot.conditional.fit.weights)
+        if (own or inherited) and family.wants_search(best.fit.misfit):
+            popular = [scale for scale, count in self._popular.most_common(2) if count > 1]
+            guesses = one_for_each_parent([*own, *passed_on, *self._free([*popular, *pilot.guesses])])
+            search = ScaleSearch(self._columns, self._spreads, child, best.locations, bends, best.fit.weights)
+            scales = search.run(scales, guesses[:4], inherited)
+            best = fit(scales, search.weights)
+            family.searches += 1
+            self._popular.update(part for scale in best.scales for part in scale.parts)
+            if len(best.scales) >= len(family.scales):
+                family.scales, family.misfit = scales, best.fit.misfit
+        # Where the fit is exact the weights do not matter.
+        return best if scales and best.fit.misfit < 1e-8 else fit(scales, best.fit.weights)
+
+    def _free(self, factors: Sequence[Factor]) -> list[Factor]:
+        return [factor for factor in factors if all(parent in self._remaining for parent in factor.parents)]
+
+    def _is_safe(self, factor: Factor) -> bool:
+        reach = abs(factor.exponent) * self._spreads[factor.parent]
+        reach += abs(factor.second_exponent) * self._spreads[factor.second_parent]
+        vouched = all(self._claims[parent] >= _QUORUM for parent in factor.parents)
+        return not factor.bend and (reach < _MILD or vouched)
+
+
+def _sharpens_in_the_neck(conditional: Conditional) -> bool:
+    """In a true funnel the prior takes over from all else as it narrows, so the fit gets better there."""
+    squares = conditional.fit.residuals**2
+    neck = np.argsort(conditional.fit.weights)[: len(squares) // 6]
+    return bool(conditional.scales and squares[neck].mean() < _TRUE_FORM * squares.mean())
