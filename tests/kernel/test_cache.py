@@ -1,0 +1,74 @@
+"""The options and the disk cache of compiled code, tried on tiny functions."""
+
+import importlib.util
+import math
+import sys
+
+import numba
+import numpy as np
+import pytest
+
+from unfunnel import jit
+
+SOURCE = "from unfunnel.jit import compiled\n\n@compiled\ndef grow(x):\n    return x + {}\n"
+
+
+@pytest.fixture
+def load(tmp_path, monkeypatch):
+    """Import a function afresh, as a new process would."""
+
+    def load(added):
+        source = tmp_path / "tiny.py"
+        source.write_text(SOURCE.format(added))
+        jit._digest.cache_clear()
+        specification = importlib.util.spec_from_file_location("tiny", source)
+        module = importlib.util.module_from_spec(specification)
+        monkeypatch.setitem(sys.modules, "tiny", module)
+        specification.loader.exec_module(module)
+        return module.grow
+
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    monkeypatch.setenv("UNFUNNEL_CACHE_DIR", str(tmp_path / "cache"))
+    return load
+
+
+def test_code_is_loaded_from_the_cache_until_its_source_changes(load):
+    for added, hits in [(1, 0), (1, 1), (2, 0)]:
+        grow = load(added)
+        assert grow(1) == 1 + added
+        assert grow.stats.cache_hits.total() == hits
+
+
+def test_an_unwritable_cache_folder_only_costs_time(load, tmp_path):
+    # A file in the folder's place stops even the superuser, whom permissions do not.
+    (tmp_path / "cache").write_text("kept")
+    assert load(1)(1) == 2
+    assert (tmp_path / "cache").read_text() == "kept"
+
+
+def test_the_digest_follows_imports_and_nothing_else(tmp_path, monkeypatch):
+    monkeypatch.setattr(jit, "_PACKAGE", tmp_path)
+    (tmp_path / "inner").mkdir()
+    (tmp_path / "caller.py").write_text("from unfunnel.inner.middle import (\n    step,\n)\n")
+    (tmp_path / "inner" / "middle.py").write_text("from unfunnel.callee import LIMIT\n")
+
+    def digest_after(name, text):
+        (tmp_path / name).write_text(text)
+        jit._digest.cache_clear()
+        return jit._digest(tmp_path / "caller.py")
+
+    first = digest_after("callee.py", "LIMIT = 1\n")
+    assert digest_after("stranger.py", "LIMIT = 2\n") == first
+    assert digest_after("callee.py", "LIMIT = 2\n") != first
+
+
+@pytest.mark.xfail(strict=True, reason="the flags reassoc and nsz together make any sum count as finite")
+def test_fast_maths_keeps_the_test_that_a_sum_is_finite():
+    @numba.njit(**jit._OPTIONS)
+    def is_finite(first, rest):
+        total = 0.0
+        for value in rest:
+            total += value * value
+        return math.isfinite(first + total)
+
+    assert [is_finite(0.0, np.array([value, 1.0])) for value in (1, np.inf, np.nan)] == [True, False, False]
