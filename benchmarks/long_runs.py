@@ -78,7 +78,7 @@ def same_bits(first: xr.DataTree, second: xr.DataTree) -> bool:
 
 def run_to_be_killed(model: Any, folder: Path, began: Any) -> None:
     """Checkpoints come far more often than usual, so that many kills fall inside a write."""
-    driver.CHECKPOINT_SPACING, rounds.SHORTEST_ROUND, rounds.SHORTEST_WARMUP_PIECE = 0, 0.1, 0.02
+    driver.CHECKPOINT_SPACING, rounds.SHORTEST_WARMUP_PIECE = 0, 0.02
     uf.sample(model, 5, chains=1, warmup=20, progress=False, store=folder.with_name("rehearsal"))
     began.set()
     uf.sample(model, store=folder, **KILLED_RUN)

@@ -46,5 +46,5 @@ def assert_prefix(short, long):
 
 def cut_rounds(monkeypatch, length):
     """Rounds of this many transitions, each with its checkpoint."""
-    monkeypatch.setattr(rounds.Rounds, "affordable", lambda self, shortest: length)
+    monkeypatch.setattr(rounds.Rounds, "affordable", lambda self, shortest=None: length)
     monkeypatch.setattr(driver, "CHECKPOINT_SPACING", 0)

@@ -1,5 +1,7 @@
 """`executor`, on a Dask cluster of processes on loopback."""
 
+import contextlib
+import functools
 import os
 import signal
 import threading
@@ -40,6 +42,19 @@ def normal_that(act):
     return uf.from_function(density, 3)
 
 
+def once(token, moment, act):
+    """Acts on the first worker to reach that count of calls, which takes the file `token` away."""
+    token.touch()
+
+    def counting(count):
+        if count == moment:
+            with contextlib.suppress(FileNotFoundError):
+                token.unlink()
+                act()
+
+    return counting
+
+
 def test_the_same_bits_as_here(client, tmp_path):
     here = uf.sample(simplex(), seed=1)
     assert_same(uf.sample(simplex(), seed=1, executor=client), here)
@@ -72,17 +87,7 @@ def test_a_model_that_cannot_travel_is_refused(client):
 
 
 def test_ctrl_c_keeps_the_draws_and_frees_the_workers(client, monkeypatch, tmp_path):
-    home, token = os.getpid(), tmp_path / "token"
-    token.touch()
-
-    def press(count):
-        if count == 2000:
-            try:
-                token.unlink()
-            except FileNotFoundError:
-                return
-            os.kill(home, signal.SIGINT)
-
+    press = once(tmp_path / "token", 2000, functools.partial(os.kill, os.getpid(), signal.SIGINT))
     cut_rounds(monkeypatch, 300)
     fit = uf.sample(normal_that(press), 10**5, seed=1, executor=client)
     assert fit.attrs["partial"] and 0 < fit["posterior"].sizes["draw"] < 5000
@@ -105,16 +110,6 @@ def test_many_data_sets(client):
 
 def test_a_worker_killed_midway_changes_no_bit(client, tmp_path):
     token = tmp_path / "token"
-    token.touch()
-
-    def die(count):
-        if count == 1000:
-            try:
-                token.unlink()
-            except FileNotFoundError:
-                return
-            os.kill(os.getpid(), signal.SIGKILL)
-
-    model = normal_that(die)
+    model = normal_that(once(token, 1000, lambda: os.kill(os.getpid(), signal.SIGKILL)))
     assert_same(uf.sample(model, seed=1, executor=client), uf.sample(model, seed=1))
     assert not token.exists()

@@ -7,7 +7,7 @@ import time
 import numpy as np
 import pytest
 from arviz_stats.base import array_stats
-from run.cases import QUIET, assert_prefix, assert_same, simplex, standard_normal
+from run.cases import QUIET, assert_prefix, assert_same, cut_rounds, simplex, standard_normal
 
 import unfunnel as uf
 from unfunnel.jit import compiled
@@ -38,7 +38,7 @@ class Pressing:
 @pytest.mark.parametrize("cores", [1, 2])
 @pytest.mark.parametrize("moment", [2, 12, 100, 3000])
 def test_ctrl_c_keeps_the_draws_and_leaves_no_thread(moment, cores, monkeypatch):
-    monkeypatch.setattr("unfunnel.run.rounds.Rounds.affordable", lambda self, shortest: 100)
+    cut_rounds(monkeypatch, 100)
     whole = uf.sample(uf.from_function(standard_normal, 2), 2000, chains=2, seed=1)
     density, threads = Pressing(moment), set(threading.enumerate())
     with pytest.warns(uf.SamplingWarning, match="interrupted") as caught:

@@ -29,6 +29,8 @@ _BUILDING = threading.Lock()
 class Cluster:
     """Jobs depend on nothing but their own bytes, so Dask can rerun a dead worker's anywhere."""
 
+    shortest_round = 2.0
+
     def __init__(self, client: distributed.Client, model: Model, stop: Stop) -> None:
         self._client, self._stop = client, stop
         self._name = f"unfunnel-{uuid.uuid4().hex}"

@@ -58,14 +58,19 @@ class Table:
 
     def put(self, chain: int, start: int, values: Mapping[str, NDArray[Any]]) -> None:
         """Threads may call this at once."""
-        with self._lock:
-            for name, rows in values.items():
+        for name, rows in values.items():
+            place = chain, slice(start - self.first, start - self.first + len(rows))
+            with self._lock:
                 if (array := self._arrays.get(name)) is None:
                     array = self._arrays[name] = self._empty(rows.shape[1:], rows.dtype)
                 elif array.dtype != rows.dtype and not np.can_cast(rows.dtype, array.dtype):
                     # An integer quantity that failed at some draw is NaN there.
                     array = self._arrays[name] = array.astype(rows.dtype)
-                array[chain, start - self.first : start - self.first + len(rows)] = rows
+                if array.dtype != np.float64:
+                    array[place] = rows
+                    continue
+            # No thread replaces an array of floats, so these large copies can overlap.
+            array[place] = rows
 
     def until(self, end: int) -> Arrays:
         return {name: array[:, : end - self.first] for name, array in self._arrays.items()}

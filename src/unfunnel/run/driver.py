@@ -22,7 +22,7 @@ from unfunnel.run.precision import Looks, least_ess_of, next_look, why_hopeless,
 from unfunnel.run.progress import Progress
 from unfunnel.run.result import STATS, Notes, Unconstrained, build_result, result_attrs, unconstrained_of
 from unfunnel.run.room import draw_bytes, fits_in_memory
-from unfunnel.run.rounds import SHORTEST_ROUND, Rounds, Stopped, Workers
+from unfunnel.run.rounds import Rounds, Stopped, Workers
 from unfunnel.run.settings import Request, Settings, kept_variables, thread_count
 from unfunnel.run.state import Start, State
 from unfunnel.run.stopping import Stop
@@ -163,7 +163,7 @@ class _Run:
         self.stats.reserve(room)
         self.values.reserve(room)
         while state.count < goal and not self.stop.due:
-            length = min(goal - state.count, self.longest_round, self.rounds.affordable(SHORTEST_ROUND))
+            length = min(goal - state.count, self.longest_round, self.rounds.affordable())
             if self.folder and state.count + length - self.values.first > room:
                 self._write_tables(state, self.folder)
             self._draw(state, length)

@@ -17,11 +17,13 @@ from unfunnel.run.workers import Round, Watch
 # cut short loses up to a round. So a round takes this share of the time so far, within limits.
 _SHARE_OF_TIME = 0.1
 _LONGEST_ROUND = 60.0
-SHORTEST_ROUND = 0.3
 SHORTEST_WARMUP_PIECE = 5.0
 
 
 class Workers(Protocol):
+    #: Seconds that a round of sampling should last at least, for its overhead not to matter.
+    shortest_round: float
+
     def run(self, jobs: Sequence[Any], watch: Watch) -> Round: ...
 
 
@@ -35,8 +37,9 @@ class Rounds:
         self._began, self._seconds_a_transition = time.monotonic(), math.inf
         self.gradients = 0
 
-    def affordable(self, shortest: float) -> int:
+    def affordable(self, shortest: float | None = None) -> int:
         """How many transitions a chain the next round should have. It changes no draw."""
+        shortest = shortest or self._workers.shortest_round
         seconds = min(max(shortest, _SHARE_OF_TIME * (time.monotonic() - self._began)), _LONGEST_ROUND)
         return max(1, int(seconds / self._seconds_a_transition))
 

@@ -48,6 +48,8 @@ class Threads:
     wakes only when the whole round is done.
     """
 
+    shortest_round = 0.3
+
     def __init__(self, model: Model, count: int, stop: Stop) -> None:
         self.count, self._model, self._stop = count, model, stop
         self.evaluator = model.evaluator()
