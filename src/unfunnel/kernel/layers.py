@@ -1,6 +1,6 @@
 """The map from whitened coordinates to the model's, as plain arrays.
 
-    z --affine--> v --shape layer--> u --funnel layer--> x
+z --affine--> v --shape layer--> u --funnel layer--> x
 """
 
 from typing import NamedTuple

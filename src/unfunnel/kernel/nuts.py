@@ -62,7 +62,13 @@ def _log_sum(first: float, second: float) -> float:
 
 @hot
 def _grow_subtree(
-    system: System, orbit: Orbit, work: Workspace, record: Any, rng: np.random.Generator, end: int, size: float
+    system: System,
+    orbit: Orbit,
+    work: Workspace,
+    record: Any,
+    rng: np.random.Generator,
+    end: int,
+    size: float,
 ) -> float:
     """Add `2**tree_depth` points beyond the row `end`, leaving their span in `spans[1]` and one of them
     in `CANDIDATE`. Returns their log weight, or NaN if the subtree must be dropped."""

@@ -45,7 +45,9 @@ def map_from_arrays(arrays: Mapping[Any, Any]) -> Map:
     try:
         map = Map(
             Affine(*(read(f"affine_{name}") for name in Affine._fields)),
-            Shapes(read("shape_coordinate", np.int64), *(read(f"shape_{name}") for name in Shapes._fields[1:])),
+            Shapes(
+                read("shape_coordinate", np.int64), *(read(f"shape_{name}") for name in Shapes._fields[1:])
+            ),
             Funnels(read("origin"), *(table(prefix, kind) for prefix, kind in _TABLES.items())),
         )
     except (KeyError, ValueError) as error:

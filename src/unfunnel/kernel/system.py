@@ -38,7 +38,9 @@ class Point(NamedTuple):
 @hot
 def view(row: Floats) -> Point:
     n = (len(row) - 2) // 5
-    return Point(row[:n], row[n : 2 * n], row[2 * n : 3 * n], row[3 * n : 4 * n], row[4 * n : 5 * n], row[5 * n :])
+    return Point(
+        row[:n], row[n : 2 * n], row[2 * n : 3 * n], row[3 * n : 4 * n], row[4 * n : 5 * n], row[5 * n :]
+    )
 
 
 @hot
@@ -62,7 +64,9 @@ def energy(row: Floats) -> float:
 
 
 @hot
-def call_model(density: Density, signals: Integers, position: Floats, level: Floats, gradient: Floats) -> bool:
+def call_model(
+    density: Density, signals: Integers, position: Floats, level: Floats, gradient: Floats
+) -> bool:
     """Count and make one call. False where there is no finite density, and always once halted."""
     if signals[HALT]:
         return False

@@ -7,7 +7,16 @@ import numpy as np
 
 from unfunnel.jit import hot
 from unfunnel.kernel.integrator import TAKEN
-from unfunnel.kernel.orbit import BACKWARD, CURRENT, FORWARD, Orbit, Workspace, acceptance, coin, recorded_step
+from unfunnel.kernel.orbit import (
+    BACKWARD,
+    CURRENT,
+    FORWARD,
+    Orbit,
+    Workspace,
+    acceptance,
+    coin,
+    recorded_step,
+)
 from unfunnel.kernel.system import System, copy
 
 

@@ -49,7 +49,7 @@ def _call_address(
     return types.int32(address, context, position, log_density, gradient), generate
 
 
-@overload(call_density, jit_options={"_nrt": False})
+@overload(call_density, jit_options={"_nrt": False})  # type: ignore[typeddict-unknown-key]
 def _compiled_call(density: Any, position: Any, log_density: Any, gradient: Any) -> Any:
     def call(density: Any, position: Any, log_density: Any, gradient: Any) -> Any:
         return _call_address(  # type: ignore[call-arg]

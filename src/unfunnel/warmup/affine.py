@@ -47,7 +47,7 @@ def scale_sample(sample: Sample, fallback: Floats) -> Scaled:
     return Scaled(Sample(positions, gradients), scale, mean, mean_gradient * scale)
 
 
-def directions(sample: Sample, ridge: float = 0.0) -> tuple[Floats, Floats]:
+def directions(sample: Sample) -> tuple[Floats, Floats]:
     """The eigenvectors (as rows) and standard deviations of the best covariance for a scaled sample.
 
     That is the geometric mean of the positions' covariance and the inverse of the gradients'.
@@ -59,7 +59,7 @@ def directions(sample: Sample, ridge: float = 0.0) -> tuple[Floats, Floats]:
             span = _leading_span(sample)
             positions, gradients = positions @ span.T, gradients @ span.T
         spread, steepness = positions.T @ positions, gradients.T @ gradients
-        ridge = ridge * len(positions) + _RIDGE * max(np.trace(spread), np.trace(steepness))
+        ridge = _RIDGE * max(np.trace(spread), np.trace(steepness))
         for matrix in (spread, steepness):
             matrix.flat[:: len(matrix) + 1] += ridge
         lower = np.linalg.cholesky(steepness)
@@ -94,9 +94,9 @@ def fit_diagonal(scaled: Scaled) -> Affine:
     return diagonal_affine(scaled.mean + scaled.scale * scaled.mean_gradient, scaled.scale)
 
 
-def fit_low_rank(scaled: Scaled, n_training: int, least_gain: float, ridge: float = 0.0) -> Affine:
+def fit_low_rank(scaled: Scaled, n_training: int, least_gain: float) -> Affine:
     """Directions come from the first `n_training` rows, and stay if they gain enough on the rest."""
-    basis, trained = directions(scaled.sample.rows(slice(n_training)), ridge)
+    basis, trained = directions(scaled.sample.rows(slice(n_training)))
     wide, steep = ((rows @ basis.T) ** 2 for rows in scaled.sample)
     held_wide, held_steep = wide[n_training:].mean(axis=0), steep[n_training:].mean(axis=0)
     stretch = (wide.sum(axis=0) / steep.sum(axis=0)) ** 0.25

@@ -5,7 +5,16 @@ from typing import NamedTuple
 import numpy as np
 
 from unfunnel.arrays import Floats
-from unfunnel.kernel.layers import Affine, Funnels, Map, Shapes, affine_map, identity_map, no_funnels, no_shapes
+from unfunnel.kernel.layers import (
+    Affine,
+    Funnels,
+    Map,
+    Shapes,
+    affine_map,
+    identity_map,
+    no_funnels,
+    no_shapes,
+)
 from unfunnel.kernel.transform import whiten
 from unfunnel.warmup.affine import (
     Sample,
@@ -17,12 +26,9 @@ from unfunnel.warmup.affine import (
     scale_sample,
     whiten_affine,
 )
-from unfunnel.warmup.methods import Metric
 from unfunnel.warmup.funnels.search import MOST_ROWS, fit_funnels
+from unfunnel.warmup.methods import Metric
 from unfunnel.warmup.shapes import fit_shapes
-import os
-P = lambda name, default: float(os.environ.get(name, default))
-SHAPES = P("SHAPES", 1)
 
 # Below this divergence one step a draw is accepted nearly always, so there is nothing left to gain.
 NEGLIGIBLE = 0.05
@@ -77,7 +83,9 @@ def expense(candidate: Candidate, data_size: int) -> float:
     return steps * step_cost(candidate.map, data_size) ** 0.3
 
 
-def best_affine(split: Split, fallback: Floats, data_size: int, shapes: Shapes, funnels: Funnels) -> Candidate:
+def best_affine(
+    split: Split, fallback: Floats, data_size: int, shapes: Shapes, funnels: Funnels
+) -> Candidate:
     """The best affine layer under the other two, for draws that have been taken back through them."""
 
     def candidate(affine: Affine) -> Candidate:
@@ -112,7 +120,7 @@ def _curved(split: Split, funnels: Funnels, data_size: int) -> Candidate | None:
     if inner is None:
         return None
     # A tail is often seen by one chain alone, and five numbers can hardly overfit, so shapes use every draw.
-    shapes = fit_shapes(inner.sample) if SHAPES else no_shapes()
+    shapes = fit_shapes(inner.sample)
     inner = _through(inner, shapes, no_funnels(dim))
     if inner is None or not (len(funnels.children) or len(shapes.coordinate)):
         return None
@@ -130,7 +138,9 @@ def _telling_rows(training: Sample, map: Map) -> Sample:
     return Sample(training.positions[rows], training.gradients[rows])
 
 
-def choose_map(split: Split, previous: Candidate, data_size: int, search: bool, thorough: bool = False) -> list[Candidate]:
+def choose_map(
+    split: Split, previous: Candidate, data_size: int, search: bool, thorough: bool = False
+) -> list[Candidate]:
     """The candidates, best first.
 
     With `search`, a new funnel layer is looked for if one could pay. With `thorough` too, it is also
@@ -147,7 +157,9 @@ def choose_map(split: Split, previous: Candidate, data_size: int, search: bool, 
     least = offer(_curved(split, layer, data_size) if is_curved(previous.map) else None)
     if least > max(_SMALL, _SMALL_SHARE * dim):
         least = offer(best_affine(split, previous.map.affine.scale, data_size, no_shapes(), no_funnels(dim)))
-    if search and least > (NEGLIGIBLE / 4 if thorough and len(layer.children) else max(_SMALL, _SMALL_SHARE * dim)):
+    if search and least > (
+        NEGLIGIBLE / 4 if thorough and len(layer.children) else max(_SMALL, _SMALL_SHARE * dim)
+    ):
         found = fit_funnels(_telling_rows(split.training, previous.map))
         curved = _curved(split, found, data_size) if len(found.children) else None
         if offer(curved) > least / 3 and not is_curved(previous.map):
@@ -155,7 +167,6 @@ def choose_map(split: Split, previous: Candidate, data_size: int, search: bool, 
     # A richer map must win by a margin, and the previous one, fitted to fewer draws, by a wider one.
     ranked = [(expense(each, data_size) * (1.05 if is_curved(each.map) else 1), each) for each in fresh]
     ranked.append((1.2 * expense(previous, data_size), previous))
-    if P("DEBUG", 0): print("     ", [(round(c.divergence, 2), len(c.map.funnels.children), len(c.map.shapes.skew), len(c.map.affine.stretch)) for _, c in ranked])
     return [candidate for _, candidate in sorted(ranked, key=lambda pair: pair[0])]
 
 

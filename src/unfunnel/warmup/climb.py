@@ -1,7 +1,8 @@
 """L-BFGS from a chain's first point to the iterate whose normal approximation has the best ELBO.
 
 After Pathfinder (arXiv 2108.03782). The optimum itself will not do: a hierarchical density is
-unbounded in the neck, where there is no mass.
+unbounded in the neck, where there is no mass. A path that dives down one is taken back to its best
+point, and goes on with the coordinates that dived held still, so that the others can arrive.
 """
 
 import math
@@ -15,16 +16,22 @@ from unfunnel.jit import compiled, hot
 from unfunnel.kernel.chain import generator_at, state_of
 from unfunnel.kernel.system import call_model, copy, dot
 from unfunnel.models.calling import Density
+from unfunnel.warmup.quasi_newton import (
+    Memory,
+    add,
+    draw_offset,
+    entropy,
+    new_memory,
+    newton_direction,
+    remember,
+)
 
-_MOST_ITERATIONS = 400
-_MOST_TRIALS = 60
-_MEMORY = 24
+_MOST_PATHS, _MOST_ITERATIONS, _MOST_TRIALS = 4, 400, 60
 _ELBO_DRAWS, _MOST_ELBO_DRAWS = 2, 10
 # Down a neck the density gains what the volume loses, so the plain ELBO barely falls. This one does.
 _TEMPER = 0.7
-# The climb ends once it promises less than this gain in log density, or the ELBO has long been falling.
-_ENOUGH = 0.01
-_PATIENCE = 5
+# A path ends when it promises less than this gain in log density. In a narrow valley it promises little.
+_ENOUGH = 1e-6
 
 
 class Site(NamedTuple):
@@ -35,18 +42,23 @@ class Site(NamedTuple):
     level: Floats
 
 
-class _Memory(NamedTuple):
-    """The latest moves and the falls in gradient along them, oldest first, scaled so that their product is 1.
+class _Best(NamedTuple):
+    """The iterate with the best ELBO so far, a draw from its approximation, and that one's variances."""
 
-    `variances` is the diagonal that the updates start from, and `squares` the running sums behind it.
-    """
-
-    moves: Floats
-    falls: Floats
+    elbo: Floats
+    iterate: Site
+    draw: Site
     variances: Floats
-    squares: Floats
-    work: Floats
-    weights: Floats
+
+
+class _Path(NamedTuple):
+    """`free` is 0 for the coordinates that are held still, and 1 for the rest."""
+
+    density: Density
+    signals: Integers
+    here: Site
+    trial: Site
+    free: Floats
 
 
 class Climb(NamedTuple):
@@ -57,17 +69,34 @@ class Climb(NamedTuple):
 
     def run(self, density: Density, signals: Integers) -> tuple[Site, Floats, NDArray[np.uint64]]:
         dim, rng = len(self.site.position), generator_at(self.random_state)
-        here, trial, drawn, best = (Site(*(part.copy() for part in self.site)) for _ in range(4))
-        moves, falls, work = np.zeros((3, min(_MEMORY, 2 * dim + 2, max(5, 500_000 // dim)), dim))
-        memory = _Memory(moves, falls, np.ones(dim), np.zeros((2, dim)), work, np.zeros(len(moves)))
-        variances = _climb(density, signals, rng, memory, here, trial, drawn, best)
-        return best, np.sqrt(variances), state_of(rng)
+        best = _Best(np.array([-np.inf]), _clone(self.site), _clone(self.site), np.ones(dim))
+        free = np.ones(dim)
+        for _ in range(_MOST_PATHS):
+            path, memory = (
+                _Path(density, signals, _clone(best.iterate), _clone(self.site), free),
+                new_memory(dim),
+            )
+            memory.variances[:] = best.variances
+            _follow(path, memory, rng, best)
+            if best.elbo[0] == -np.inf:
+                return path.here, np.sqrt(memory.variances), state_of(rng)
+            divers = _divers(best.iterate, path.here)
+            if not divers.any():
+                break
+            free[divers] = 0.0
+        return best.draw, np.sqrt(best.variances), state_of(rng)
 
 
-@hot
-def _add(target: Floats, amount: float, source: Floats) -> None:
-    for i in range(len(target)):
-        target[i] += amount * source[i]
+def _clone(site: Site) -> Site:
+    return Site(*(part.copy() for part in site))
+
+
+def _divers(start: Site, end: Site) -> NDArray[np.bool_]:
+    """The coordinates whose steady slope gave much of a large rise, as a log scale's does down a neck."""
+    rise, move = end.level[0] - start.level[0], end.position - start.position
+    with np.errstate(over="ignore"):
+        gains = np.minimum(start.gradient * move, end.gradient * move)
+    return (gains > 0.1 * rise) & (rise > 0.5 * len(move) + 10)
 
 
 @hot
@@ -77,37 +106,26 @@ def _copy_site(source: Site, target: Site) -> None:
     target.level[0] = source.level[0]
 
 
-@compiled
-def _visit(density: Density, signals: Integers, site: Site) -> bool:
+@hot
+def _visit(path: _Path) -> bool:
+    """Evaluate the trial point."""
+    site = path.trial
     return (
         math.isfinite(dot(site.position, site.position))
-        and call_model(density, signals, site.position, site.level, site.gradient)
+        and call_model(path.density, path.signals, site.position, site.level, site.gradient)
         and math.isfinite(dot(site.gradient, site.gradient))
     )
 
 
-@compiled
-def _newton_direction(memory: _Memory, count: int, gradient: Floats, direction: Floats) -> None:
-    copy(gradient, direction)
-    for k in range(count - 1, -1, -1):
-        memory.weights[k] = dot(memory.moves[k], direction)
-        _add(direction, -memory.weights[k], memory.falls[k])
-    for i in range(len(direction)):
-        direction[i] *= memory.variances[i]
-    for k in range(count):
-        _add(direction, memory.weights[k] - dot(memory.falls[k], direction), memory.moves[k])
-
-
-@compiled
-def _line_search(
-    density: Density, signals: Integers, here: Site, trial: Site, direction: Floats, length: float
-) -> bool:
+@hot
+def _line_search(path: _Path, direction: Floats, length: float) -> bool:
     """Leave in `trial` a higher point at which the slope has eased, or at least a higher one."""
+    here, trial = path.here, path.trial
     slope, low, high = dot(here.gradient, direction), 0.0, math.inf
     for attempt in range(_MOST_TRIALS):
         copy(here.position, trial.position)
-        _add(trial.position, length, direction)
-        if not _visit(density, signals, trial):
+        add(trial.position, length, direction)
+        if not _visit(path):
             high, length = length, low + 0.2 * (length - low)
             continue
         rise = trial.level[0] - here.level[0]
@@ -121,125 +139,57 @@ def _line_search(
     return False
 
 
-@compiled
-def _remember(memory: _Memory, count: int, here: Site, trial: Site) -> int:
-    """Add the latest move, if the density curved down along it. Returns how many are held."""
-    dim, curvature = len(here.position), 0.0
-    for i in range(dim):
-        curvature += (trial.position[i] - here.position[i]) * (here.gradient[i] - trial.gradient[i])
-    if not 0.0 < curvature < math.inf:
-        return count
-    if count == len(memory.moves):
-        count -= 1
-        for k in range(count):
-            copy(memory.moves[k + 1], memory.moves[k])
-            copy(memory.falls[k + 1], memory.falls[k])
-    move, fall, weighted = memory.moves[count], memory.falls[count], 0.0
-    for i in range(dim):
-        move[i] = (trial.position[i] - here.position[i]) / math.sqrt(curvature)
-        fall[i] = (here.gradient[i] - trial.gradient[i]) / math.sqrt(curvature)
-        memory.squares[0, i] = 0.8 * memory.squares[0, i] + move[i] ** 2
-        memory.squares[1, i] = 0.8 * memory.squares[1, i] + fall[i] ** 2
-        # The Fisher estimate: exact for independent normals, whatever their scales.
-        variance = math.sqrt(memory.squares[0, i] / memory.squares[1, i])
-        if 0.0 < variance < math.inf:
-            memory.variances[i] = variance
-        weighted += memory.variances[i] * fall[i] ** 2
-    for i in range(dim):
-        memory.variances[i] /= weighted
-    return count + 1
-
-
-@compiled
-def _entropy(memory: _Memory, count: int) -> float:
-    """Half the log determinant of the approximate covariance, built up one update at a time."""
-    total = 0.0
-    for variance in memory.variances:
-        total += math.log(variance)
-    for k in range(count):
-        move, pushed = memory.moves[k], memory.work[k]
-        for i in range(len(move)):
-            pushed[i] = move[i] / memory.variances[i]
-        for j in range(k):
-            _add(pushed, dot(memory.falls[j], move), memory.falls[j])
-            _add(pushed, -dot(memory.work[j], move) / memory.weights[j], memory.work[j])
-        memory.weights[k] = dot(pushed, move)
-        total += math.log(memory.weights[k])
-    return 0.5 * total
-
-
-@compiled
-def _elbo(
-    density: Density,
-    signals: Integers,
-    rng: np.random.Generator,
-    memory: _Memory,
-    count: int,
-    here: Site,
-    drawn: Site,
-) -> tuple[float, float]:
-    """The tempered ELBO of the normal approximation at `here`, up to a constant, and the factor on its
-    width that gives the best. `drawn` keeps one of its draws.
+@hot
+def _judge(path: _Path, memory: Memory, count: int, rng: np.random.Generator, best: _Best) -> None:
+    """Estimate the tempered ELBO here, and keep the best.
 
     An approximation that is too wide is narrowed first, so that the place is judged and not the fit.
     """
-    dim, offset = len(here.position), drawn.position
+    here, trial, dim = path.here, path.trial, len(path.free)
     width, drops, good = 1.0, 0.0, 0
     for _ in range(_MOST_ELBO_DRAWS):
-        for i in range(dim):
-            offset[i] = width * math.sqrt(memory.variances[i]) * rng.standard_normal()
-        # Each BFGS update of a covariance is a projection and one more independent normal.
-        for k in range(count):
-            _add(offset, width * rng.standard_normal() - dot(memory.falls[k], offset), memory.moves[k])
-        expected = here.level[0] + dot(here.gradient, offset)
-        _add(offset, 1.0, here.position)
-        drop = abs(expected - drawn.level[0]) if _visit(density, signals, drawn) else math.inf
+        draw_offset(memory, count, rng, width, trial.position)
+        expected = here.level[0] + dot(here.gradient, trial.position)
+        add(trial.position, 1.0, here.position)
+        drop = abs(expected - trial.level[0]) if _visit(path) else math.inf
+        drops, good = drops + drop, good + 1
         if drop > 2.0 * dim + 10.0:
             width, drops, good = width * max(math.sqrt(dim / drop), 0.1), 0.0, 0
-            continue
-        drops, good = drops + drop, good + 1
         if good == _ELBO_DRAWS:
-            width *= math.sqrt(min(0.5 * dim * good / drops, 1.0))
-            return _TEMPER * here.level[0] + _entropy(memory, count) + dim * math.log(width), width
-    return -math.inf, width
+            break
+    width *= math.sqrt(min(0.5 * dim * good / drops, 1.0))
+    elbo = _TEMPER * here.level[0] + entropy(memory, count) + dim * math.log(width)
+    if good == _ELBO_DRAWS and elbo > best.elbo[0]:
+        best.elbo[0] = elbo
+        _copy_site(here, best.iterate)
+        _copy_site(trial, best.draw)
+        for i in range(dim):
+            best.variances[i] = width * width * memory.variances[i]
 
 
 @compiled
-def _climb(
-    density: Density,
-    signals: Integers,
-    rng: np.random.Generator,
-    memory: _Memory,
-    here: Site,
-    trial: Site,
-    drawn: Site,
-    best: Site,
-) -> Floats:
-    """Leave the chosen point in `best`, and return its variances."""
-    direction, variances = np.empty(len(here.position)), memory.variances.copy()
-    count, best_elbo, next_look, looks_since_best = np.int64(0), -math.inf, 1, 0
+def _follow(path: _Path, memory: Memory, rng: np.random.Generator, best: _Best) -> None:
+    here, trial, dim = path.here, path.trial, len(path.free)
+    slope, direction = np.empty(dim), np.empty(dim)
+    count, next_look = 0, 1
     for iteration in range(_MOST_ITERATIONS):
-        _newton_direction(memory, count, here.gradient, direction)
-        promised = 0.5 * dot(here.gradient, direction)
-        length = 1.0 if count else 1.0 / math.sqrt(dot(direction, direction))
-        moved = promised > 0.0 and _line_search(density, signals, here, trial, direction, length)
+        for i in range(dim):
+            slope[i] = path.free[i] * here.gradient[i]
+        newton_direction(memory, count, slope, direction)
+        promised = 0.5 * dot(slope, direction)
+        length = 1.0 if count else min(1.0, 1.0 / math.sqrt(dot(direction, direction)))
+        moved = promised > 0.0 and _line_search(path, direction, length)
         if moved:
-            count = _remember(memory, count, here, trial)
+            for i in range(dim):
+                direction[i] = trial.position[i] - here.position[i]
+                slope[i] -= path.free[i] * trial.gradient[i]
+            count = remember(memory, count, direction, slope)
             _copy_site(trial, here)
-        # A small promise can be a narrow valley's, so it counts only once the memory is full.
-        finished = not moved or (promised < _ENOUGH and count == len(memory.moves)) or promised < 1e-12
+        finished = not moved or (promised < _ENOUGH and count == len(memory.moves)) or promised < _ENOUGH**2
         if count and (finished or iteration >= next_look):
             next_look = iteration + 2 + iteration // 6
-            elbo, width = _elbo(density, signals, rng, memory, count, here, drawn)
-            looks_since_best += 1
-            if elbo > best_elbo:
-                best_elbo, looks_since_best = elbo, 0
-                _copy_site(drawn, best)
-                for i in range(len(variances)):
-                    variances[i] = width * width * memory.variances[i]
-        if finished or (looks_since_best >= _PATIENCE and best_elbo > -math.inf and promised < len(direction)):
-            break
-    if best_elbo == -math.inf:
-        _copy_site(here, best)
-        copy(memory.variances, variances)
-    return variances
+            _judge(path, memory, count, rng, best)
+            # So large a rise with no better ELBO is a dive.
+            finished |= iteration > 20 and here.level[0] - best.iterate.level[0] > 3.0 * dim + 20.0
+        if finished:
+            return

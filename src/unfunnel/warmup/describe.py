@@ -54,11 +54,15 @@ def funnels_in(map: Map, positions: Floats) -> list[Funnel]:
     for (scale, _), members in _members(layer, ends).items():
         # A group's mean feels the scale too, but it is the funnel's location and not its child.
         votes = Counter(location for member in members for location in member.locations)
-        locations = sorted(place for place, count in votes.items() if 2 * count >= len(members) and place != scale)
+        locations = sorted(
+            place for place, count in votes.items() if 2 * count >= len(members) and place != scale
+        )
         members = [member for member in members if member.child not in locations]
         if members and max(member.size for member in members) >= _REAL_SIZE:
             exponent = sorted(member.exponent for member in members)[len(members) // 2]
-            funnel = Funnel(scale, exponent, tuple(sorted({member.child for member in members})), tuple(locations))
+            funnel = Funnel(
+                scale, exponent, tuple(sorted({member.child for member in members})), tuple(locations)
+            )
             found.append((sum(member.size for member in members), funnel))
     return [funnel for _, funnel in sorted(found, reverse=True)]
 
@@ -69,7 +73,10 @@ def _members(layer: Funnels, ends: dict[int, list[float]]) -> dict[tuple[int, bo
     members = defaultdict(list)
     for child, first_term, first_pull, end_term, _ in layer.children.tolist():
         parts = terms[first_term:first_pull]
-        typical = {factor: amount / (1 + (factors[factor][4] if factor != NONE else 0)) for factor, _, amount in parts}
+        typical = {
+            factor: amount / (1 + (factors[factor][4] if factor != NONE else 0))
+            for factor, _, amount in parts
+        }
         for factor, _, amount in parts:
             if factor == NONE or factors[factor][4] > 0:
                 continue
@@ -77,6 +84,8 @@ def _members(layer: Funnels, ends: dict[int, list[float]]) -> dict[tuple[int, bo
             locations = {place for each, place, _ in terms[first_pull:end_term] if each == factor} - {NONE}
             for parent, exponent in zip(factors[factor][:2], factors[factor][2:4], strict=True):
                 if parent != NONE:
-                    low, high = (np.log(rest + amount * np.exp(min(exponent * end, 700))) for end in ends[parent])
+                    low, high = (
+                        np.log(rest + amount * np.exp(min(exponent * end, 700))) for end in ends[parent]
+                    )
                     members[parent, exponent > 0].append(_Member(child, exponent, abs(high - low), locations))
     return members

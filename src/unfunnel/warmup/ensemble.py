@@ -50,12 +50,18 @@ class Ensemble:
     def has_unit_metric(self) -> bool:
         return self.method is not None and self.method.metric == "unit"
 
-    def advance(self, maps: Sequence[Map], orbit: Orbit, count: int, gain: float, target: float) -> list[Draws]:
+    def advance(
+        self, maps: Sequence[Map], orbit: Orbit, count: int, gain: float, target: float
+    ) -> list[Draws]:
         """Make `count` transitions, each chain under its own map, tuning its step towards `target`."""
         if self.method is None:
-            tuning = StepTuning(gain, target, orbit.nuts_step_limit if orbit.nuts_share == 1 else LONGEST_STEP)
+            tuning = StepTuning(
+                gain, target, orbit.nuts_step_limit if orbit.nuts_share == 1 else LONGEST_STEP
+            )
         else:
-            tuning = NO_TUNING if self.given_step else StepTuning(gain, self.method.target_acceptance, math.inf)
+            tuning = (
+                NO_TUNING if self.given_step else StepTuning(gain, self.method.target_acceptance, math.inf)
+            )
         room = max(_LEAST_KEPT_DRAWS, _MOST_KEPT_NUMBERS // (self.model.dim * len(self.chains)))
         every = math.ceil(count / room) if count >= 2 * _LEAST_KEPT_DRAWS else 1
         jobs = [

@@ -28,7 +28,9 @@ class History:
         positions = np.array([draws.positions for draws in sound])
         gradients = np.array([draws.gradients for draws in sound])
         self.disturbed = len(sound) < len(recent) or (bool(risen) and self._turn > 0)
-        room = min(int(_OLDER * positions.shape[1]), _MOST_NUMBERS // positions[:, 0].size - positions.shape[1])
+        room = min(
+            int(_OLDER * positions.shape[1]), _MOST_NUMBERS // positions[:, 0].size - positions.shape[1]
+        )
         if not self.disturbed and len(self._positions) == len(sound) and self._turn > 1 and room > 0:
             positions = np.concatenate([self._positions[:, -room:], positions], axis=1)
             gradients = np.concatenate([self._gradients[:, -room:], gradients], axis=1)
@@ -42,7 +44,9 @@ class History:
         levels = np.array([draws.records["lp"].mean() for draws in recent])
         if not are_apart(levels, dim):
             return recent
-        masses = np.array([log_mass(Sample(each.positions, each.gradients), each.records["lp"], scale) for each in recent])
+        masses = np.array(
+            [log_mass(Sample(each.positions, each.gradients), each.records["lp"], scale) for each in recent]
+        )
         lost = stragglers(masses, levels, dim)
         sound = np.flatnonzero(~lost)
         for turn, index in enumerate(np.flatnonzero(lost)):

@@ -4,20 +4,16 @@ import math
 
 from unfunnel.kernel.integrator import Integrator
 from unfunnel.kernel.orbit import Orbit
-from unfunnel.warmup.choice import Candidate, is_curved
 from unfunnel.warmup.efficiency import Jumps, cost, effective_share, worst_correlation
-
-import os
-P = lambda name, default: float(os.environ.get(name, default))
 
 # A little over a quarter turn, since rejections and slow directions both leave a positive correlation.
 QUARTER_TURN = 1.6
 _LONGEST_DURATION = 40.0
 # Timed orbits can stick in a tail, from which NUTS gets out. So some of it always stays in the mix.
-_LEAST_NUTS, _TRIAL_NUTS = P("SHARE", 0.08), 0.3
+_LEAST_NUTS, _TRIAL_NUTS = 0.08, 0.3
 
 REFINED_NUTS = Orbit(
-    Integrator(fitted=1.0, tolerance=P("TOL", 1.0), max_halvings=8),
+    Integrator(fitted=1.0, tolerance=1.0, max_halvings=8),
     nuts_share=1.0,
     max_depth=10,
     nuts_step_limit=1.2,
@@ -27,11 +23,9 @@ REFINED_NUTS = Orbit(
 )
 
 
-def smoothness_target(orbit: Orbit, fit: Candidate) -> float:
+def smoothness_target(orbit: Orbit) -> float:
     """High, as a step tuned in the bulk must serve in the tails too, and a rejection wastes a whole draw."""
-    if fit.divergence < 0.25 and not is_curved(fit.map):
-        return P("TA", 0.87)  # Nearly normal, so the tails are like the bulk and one step a draw is enough
-    return P("TN", 0.88) if orbit.nuts_share == 1 else P("TT", 0.93)
+    return 0.88 if orbit.nuts_share == 1 else 0.95
 
 
 def _timed(duration: float, nuts_share: float) -> Orbit:
@@ -42,7 +36,9 @@ def _timed(duration: float, nuts_share: float) -> Orbit:
 
 def next_orbit(last: Orbit, jumps: Jumps | None, divergence: float, dim: int, gain: float) -> Orbit:
     """The orbit for a window under a map with this divergence, which is `gain` times less than the last's."""
-    if divergence > (0.3 if last.nuts_share == 1 and gain > 1.5 else 2.0) * dim or (jumps is None and divergence > 0.1 * dim):
+    if divergence > (0.3 if last.nuts_share == 1 and gain > 1.5 else 2.0) * dim or (
+        jumps is None and divergence > 0.1 * dim
+    ):
         return REFINED_NUTS
     if divergence < 0.5:
         return _timed(QUARTER_TURN, _LEAST_NUTS)
@@ -52,7 +48,10 @@ def next_orbit(last: Orbit, jumps: Jumps | None, divergence: float, dim: int, ga
         # A direction of width σ has the correlation cos(duration / σ).
         turn = math.acos(min(max(worst_correlation(moved.plain), -0.5), 0.99))
         duration *= min(math.acos(0.15) / turn, 2.0) / gain**0.25
-    return _timed(min(max(duration, QUARTER_TURN), _LONGEST_DURATION), _TRIAL_NUTS if divergence > 0.02 * dim else _LEAST_NUTS)
+    return _timed(
+        min(max(duration, QUARTER_TURN), _LONGEST_DURATION),
+        _TRIAL_NUTS if divergence > 0.02 * dim else _LEAST_NUTS,
+    )
 
 
 def final_orbit(trial: Orbit, jumps: Jumps | None) -> Orbit:
@@ -62,7 +61,6 @@ def final_orbit(trial: Orbit, jumps: Jumps | None) -> Orbit:
     nuts, timed = (jumps.only(jumps.by_nuts), jumps.only(~jumps.by_nuts)) if jumps else (None, None)
     if nuts is None or timed is None:
         return trial
-    if P("DEBUG", 0): print("final", cost(nuts), effective_share(nuts), cost(timed), effective_share(timed), trial.duration)
     if cost(nuts) < 1.2 * cost(timed):
         return REFINED_NUTS
     return trial._replace(nuts_share=_LEAST_NUTS) if effective_share(timed) > 0.5 else trial

@@ -15,9 +15,6 @@ from unfunnel.warmup.history import History
 from unfunnel.warmup.methods import classical_orbit
 from unfunnel.warmup.orbits import REFINED_NUTS, final_orbit, next_orbit, smoothness_target
 
-import os
-P = lambda name, default: float(os.environ.get(name, default))
-
 # A chain's window lengths when there are four chains or more. Fewer chains need longer ones.
 _WINDOWS = (10, 15, 25, 50, 100, 150)
 _MOST_WINDOWS = 14
@@ -62,7 +59,7 @@ class Pool:
 
     def _advance(self, map: Map, orbit: Orbit, count: int, gain: float) -> list[Draws]:
         ensemble = self._ensemble
-        return ensemble.advance([map] * len(ensemble.chains), orbit, count, gain, smoothness_target(orbit, self._best))
+        return ensemble.advance([map] * len(ensemble.chains), orbit, count, gain, smoothness_target(orbit))
 
     def _refit(self, recent: list[Draws]) -> None:
         ensemble, model = self._ensemble, self._ensemble.model
@@ -76,20 +73,24 @@ class Pool:
             thorough = self._steady == _THOROUGH_SEARCH
             candidates = choose_map(split, previous, model.data_size, self._wants_search(previous), thorough)
         self._best = next((each for each in candidates if ensemble.adopt(each.map)), previous)
-        gain = float(np.clip(np.nan_to_num((previous.divergence + 0.05) / (self._best.divergence + 0.05), nan=1.0), 1, 1e9))
+        gain = float(
+            np.clip(
+                np.nan_to_num((previous.divergence + 0.05) / (self._best.divergence + 0.05), nan=1.0), 1, 1e9
+            )
+        )
         ensemble.share_step(gain**0.3)
         self._stalls = 0 if gain > _PROGRESS else self._stalls + 1
         if not ensemble.method:
             jumps = measure_jumps(recent) if self._best.divergence > _FITS_WELL else None
             self._orbit = next_orbit(self._orbit, jumps, self._best.divergence, model.dim, gain)
-        map = self._best.map
-        if P("DEBUG", 0): print(f"steady {self._steady} n {len(split.sample.positions)} prev {previous.divergence:.3g} fit {self._best.divergence:.3g} rank {len(map.affine.stretch)} shapes {len(map.shapes.skew)} children {len(map.funnels.children)} terms {len(map.funnels.terms)} step {ensemble.chains[0].step_size:.3g} dur {self._orbit.duration:.2f} grads/draw {np.mean([d.records['n_steps'].mean() for d in recent]):.1f}", [round(float(d.records["lp"].mean()), 1) for d in recent])
 
     def _wants_search(self, previous: Candidate) -> bool:
         """A search for funnels costs as much as thousands of cheap gradients, so most windows go without."""
         if self._steady < _FIRST_SEARCH:
             # A strong funnel shows in few draws, and makes every window dear until it is found.
-            return self._steady == _FIRST_SEARCH - 1 and previous.divergence > max(0.3 * self._ensemble.model.dim, 3)
+            return self._steady == _FIRST_SEARCH - 1 and previous.divergence > max(
+                0.3 * self._ensemble.model.dim, 3
+            )
         promising = self._stalls == 0 and previous.divergence > 0.02 * self._ensemble.model.dim
         surprised = previous.divergence > 2 * self._best.divergence
         return self._steady in (_FIRST_SEARCH, _THOROUGH_SEARCH) or promising or surprised
@@ -112,17 +113,28 @@ class Pool:
             return self._steady >= _ENOUGH_FOR_CURVED
         if divergence < (_EXACT if is_curved(map) else _FITS_WELL) and not len(map.shapes.skew):
             return self._steady >= _ENOUGH_FOR_AFFINE
-        return self._steady >= _ENOUGH_FOR_CURVED and (divergence < _FITS_WELL or self._stalls >= 1 + (divergence > 0.3 * self._ensemble.model.dim))
+        return self._steady >= _ENOUGH_FOR_CURVED and (
+            divergence < _FITS_WELL or self._stalls >= 1 + (divergence > 0.3 * self._ensemble.model.dim)
+        )
 
     def _freeze(self) -> tuple[Map, Orbit]:
         """Tune the step under the last map, and settle the orbit by trial where there is doubt."""
         ensemble, map, orbit = self._ensemble, self._best.map, self._orbit
         doubt = not ensemble.method and self._best.divergence > _FITS_WELL
-        count = (_TRIAL_TRANSITIONS if doubt else _LAST_TRANSITIONS) if ensemble.length is None else int(ensemble.left)
+        count = (
+            (_TRIAL_TRANSITIONS if doubt else _LAST_TRANSITIONS)
+            if ensemble.length is None
+            else int(ensemble.left)
+        )
         recent = self._advance(map, orbit, count, gain=min(1.0, 10 / count)) if count else []
         ensemble.share_step()
         jumps = measure_jumps(recent) if doubt and recent else None
-        if jumps and cost(jumps) > _POOR_COST and ensemble.length is None and (plain := self._plainer(cost(jumps))):
+        if (
+            jumps
+            and cost(jumps) > _POOR_COST
+            and ensemble.length is None
+            and (plain := self._plainer(cost(jumps)))
+        ):
             return plain, REFINED_NUTS
         return map, final_orbit(orbit, jumps) if doubt else orbit
 
@@ -140,9 +152,11 @@ class Pool:
             return None
         self._advance(plain.map, REFINED_NUTS._replace(max_depth=5), 15, gain=1.5)
         jumps = measure_jumps(self._advance(plain.map, REFINED_NUTS._replace(max_depth=8), 50, gain=0.2))
-        if P("DEBUG", 0): print("plainer", cost(jumps), to_beat)
         if jumps and cost(jumps) < 0.6 * to_beat:
             ensemble.share_step()
             return plain.map
-        ensemble.chains = [old._replace(random_state=new.random_state) for old, new in zip(chains, ensemble.chains, strict=True)]
+        ensemble.chains = [
+            old._replace(random_state=new.random_state)
+            for old, new in zip(chains, ensemble.chains, strict=True)
+        ]
         return None

@@ -10,7 +10,7 @@ from unfunnel.kernel.chain import Chain, Draws, move_to_map, place
 from unfunnel.kernel.integrator import Integrator
 from unfunnel.kernel.layers import Map, affine_map, diagonal_affine, identity_map
 from unfunnel.kernel.orbit import Orbit
-from unfunnel.warmup.affine import Sample, scale_sample
+from unfunnel.warmup.affine import Sample, assemble, directions, scale_sample
 from unfunnel.warmup.climb import Climb, Site
 from unfunnel.warmup.ensemble import Ensemble
 from unfunnel.warmup.health import is_drifting
@@ -20,6 +20,8 @@ from unfunnel.warmup.methods import classical_orbit
 _SETTLING = Orbit(Integrator(0.0, math.inf, 0), 1.0, 6, 1.5, 0.0, 0, 0.15)
 _ROUNDS = (8, 10, 12, 14, 16, *[20] * 12)
 _FIRST_DEPTH = 3
+# Only a direction whose log stretch is beyond this is trusted from so few draws.
+_CLEAR = 0.7
 
 RandomStates = Sequence[NDArray[np.uint64]]
 
@@ -50,7 +52,7 @@ def begin_under(ensemble: Ensemble, map: Map, sites: Sequence[Site], states: Ran
 
 
 def settle(ensemble: Ensemble, maps: list[Map]) -> tuple[Map, list[Draws]]:
-    """Each chain adapts a diagonal metric, with shallow trees, until its log density stops drifting.
+    """Each chain adapts its own affine map, with shallow trees, until its log density stops drifting.
 
     Returns a map that they all share, and their last draws.
     """
@@ -62,8 +64,12 @@ def settle(ensemble: Ensemble, maps: list[Map]) -> tuple[Map, list[Draws]]:
             break
         shallow = orbit._replace(max_depth=min(deepest, _FIRST_DEPTH + turn))
         recent = ensemble.advance(maps, shallow, count, gain=1.5, target=0.7)
-        widened = [not ensemble.has_unit_metric and _rescale(ensemble, maps, *each) for each in enumerate(recent)]
-        if not any(widened) and not any(is_drifting(draws.records["lp"], ensemble.model.dim) for draws in recent):
+        widened = [
+            not ensemble.has_unit_metric and _rescale(ensemble, maps, *each) for each in enumerate(recent)
+        ]
+        if not any(widened) and not any(
+            is_drifting(draws.records["lp"], ensemble.model.dim) for draws in recent
+        ):
             break
     scale = np.exp(np.mean([np.log(map.affine.scale) for map in maps], axis=0))
     shared = affine_map(diagonal_affine(np.mean([map.affine.centre for map in maps], axis=0), scale))
@@ -73,10 +79,16 @@ def settle(ensemble: Ensemble, maps: list[Map]) -> tuple[Map, list[Draws]]:
 
 
 def _rescale(ensemble: Ensemble, maps: list[Map], index: int, draws: Draws) -> bool:
-    """Refit one chain's diagonal. Returns whether some coordinate has proved far wider than was thought."""
+    """Refit one chain's map. Returns whether some coordinate has proved far wider than was thought."""
     before = maps[index].affine.scale
     scaled = scale_sample(Sample(draws.positions, draws.gradients), before)
-    map = affine_map(diagonal_affine(scaled.mean, scaled.scale))
+    basis, stretch = np.zeros((0, len(before))), np.zeros(0)
+    if ensemble.method is None and ensemble.spent > _ROUNDS[0]:
+        # A chain that is slow to settle is often in a narrow valley, along which it must be let run.
+        basis, stretch = directions(scaled.sample)
+        clear = np.abs(np.log(stretch)) > _CLEAR
+        basis, stretch = basis[clear], stretch[clear]
+    map = affine_map(assemble(scaled, basis, stretch)._replace(centre=scaled.mean))
     if moved := move_to_map([ensemble.chains[index]], map):
         maps[index], ensemble.chains[index] = map, moved[0]
     return bool((scaled.scale > 10 * before).any())

@@ -43,7 +43,10 @@ def _summarise(offsets: Floats, gradients: Floats) -> tuple[Floats, Floats, Floa
     middle = np.linspace(outer, count - outer, _QUANTILES, endpoint=False).astype(int)
     starts = np.unique(np.concatenate([np.arange(outer), middle, np.arange(count - outer, count)]))
     sizes = np.diff(starts, append=count)
-    binned = (np.add.reduceat(np.take_along_axis(rows, order, axis=1), starts, axis=1) for rows in (offsets, gradients))
+    binned = (
+        np.add.reduceat(np.take_along_axis(rows, order, axis=1), starts, axis=1)
+        for rows in (offsets, gradients)
+    )
     return next(binned) / sizes, next(binned) / sizes, sizes / count
 
 

@@ -40,7 +40,9 @@ class _Family:
 class Families:
     """`remaining` holds the coordinates that may still be parents, and is kept up to date by the caller."""
 
-    def __init__(self, columns: Columns, spreads: Floats, pilots: Sequence[Pilot], remaining: Set[int]) -> None:
+    def __init__(
+        self, columns: Columns, spreads: Floats, pilots: Sequence[Pilot], remaining: Set[int]
+    ) -> None:
         self._columns, self._spreads, self._pilots, self._remaining = columns, spreads, pilots, remaining
         self._claims = Counter(scale.parent for pilot in pilots for scale in pilot.conditional.scales)
         self._popular: Counter[Factor] = Counter()

@@ -75,8 +75,14 @@ def _second_pilots(columns: Columns, spreads: Floats, firsts: list[Pilot]) -> li
     popular = [location for location, count in votes.most_common(5) if count > 1]
     least, pilots = _CLEAR * offsets.shape[1] ** -0.5, []
     for child, (earlier, guesses, suspects) in enumerate(firsts):
-        sharp = [_usual(parent, correlation, spreads[parent]) for parent, _, correlation in strains[child][:2]]
-        clear = [guess for guess, (*_, correlation) in zip(sharp, strains[child], strict=False) if abs(correlation) > least]
+        sharp = [
+            _usual(parent, correlation, spreads[parent]) for parent, _, correlation in strains[child][:2]
+        ]
+        clear = [
+            guess
+            for guess, (*_, correlation) in zip(sharp, strains[child], strict=False)
+            if abs(correlation) > least
+        ]
         scales = tuple(one_for_each_parent([*earlier.scales, *clear])[:2])
         offered = _others(child, [*earlier.locations, *shifts[child][:3], *popular], columns)
         bends = tuple(factor for factor in earlier.used_factors if factor.bend)
@@ -93,7 +99,9 @@ def _by_child(table: Trends) -> list[list[tuple[int, float, float]]]:
 
 def _others(child: int, places: list[int], columns: Columns) -> list[int]:
     """Few draws can support only few parents."""
-    return [place for place in dict.fromkeys(places) if place != child][: min(10, columns.offsets.shape[1] // 10)]
+    return [place for place in dict.fromkeys(places) if place != child][
+        : min(10, columns.offsets.shape[1] // 10)
+    ]
 
 
 def _usual(parent: int, sign: float, spread: float) -> Factor:

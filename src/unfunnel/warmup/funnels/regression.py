@@ -62,7 +62,9 @@ def _offer(terms: np.ndarray, count: int, factor: int, location: int) -> int:
 
 
 @hot
-def _offer_terms(terms: np.ndarray, child: int, factors: np.ndarray, n_scales: int, locations: Integers) -> int:
+def _offer_terms(
+    terms: np.ndarray, child: int, factors: np.ndarray, n_scales: int, locations: Integers
+) -> int:
     """The precision's terms, which name the child as their location, and then the pull's."""
     count = 0
     for factor in range(NONE, n_scales):
@@ -198,7 +200,14 @@ def regress(
             count = n_precision = _offer(terms, count, terms[index].factor, NONE)
     rows = len(weights)
     misfit = max(table[-1, -1], 1e-14) if n_precision else math.inf
-    fit = Fit(terms[: count if n_precision else 0], n_precision, misfit, weights.copy(), np.zeros(rows), np.zeros(rows))
+    fit = Fit(
+        terms[: count if n_precision else 0],
+        n_precision,
+        misfit,
+        weights.copy(),
+        np.zeros(rows),
+        np.zeros(rows),
+    )
     if n_precision:
         precision, pull = np.zeros(rows), np.zeros(rows)
         _precision_and_pull(fit.terms, n_precision, values, columns.offsets, precision, pull)
@@ -223,7 +232,9 @@ def _describe_rows(offsets: Floats, gradients: Floats, precision: Floats, pull: 
 
 
 @compiled
-def straighten(columns: Columns, child: int, factors: np.ndarray, terms: np.ndarray, n_precision: int) -> None:
+def straighten(
+    columns: Columns, child: int, factors: np.ndarray, terms: np.ndarray, n_precision: int
+) -> None:
     """Change the parents' gradients to what they are once this child is whitened.
 
     That removes the child's noise from them, so that they can be fitted as children in turn.

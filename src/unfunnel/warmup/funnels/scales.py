@@ -47,8 +47,12 @@ class ScaleSearch:
         first = self._scales[0]
         if len(self._scales) == 1 and first.second_parent == NONE and not self._is_exact():
             partners = [guess for guess in guesses if guess.parent != first.parent]
-            products = [first._replace(second_parent=each.parent, second_exponent=each.exponent) for each in partners]
-            self._consider([*((first, partner) for partner in partners), *((product,) for product in products)])
+            products = [
+                first._replace(second_parent=each.parent, second_exponent=each.exponent) for each in partners
+            ]
+            self._consider(
+                [*((first, partner) for partner in partners), *((product,) for product in products)]
+            )
         for index, scale in enumerate(self._scales):
             source = next((each for each in inherited if each.parents == scale.parents), None)
             if source is not None and source.exponent * scale.exponent > 0:
@@ -116,7 +120,11 @@ class ScaleSearch:
                 return
             low, middle, high = (self._misfit(changed(move)) for move in (-reach, 0, reach))
             curvature = low - 2 * middle + high
-            move = reach * (low - high) / (2 * curvature) if 0 < curvature < math.inf else math.copysign(1, low - high)
+            move = (
+                reach * (low - high) / (2 * curvature)
+                if 0 < curvature < math.inf
+                else math.copysign(1, low - high)
+            )
             move = min(max(move, -0.5), 0.7)
             if self._consider([changed(each) for each in (move, -reach, reach)]):
                 self._reweigh()

@@ -50,7 +50,9 @@ def _reach(targets: Floats, sources: Floats) -> Floats:
 def _shared_parents(signals: Floats, positions: Floats) -> list[int]:
     """The coordinates that explain most of all the signals, each beyond what the earlier ones do."""
     # Siblings tend to be stored together, and their sum shows a parent that is faint in each.
-    blocks, _ = _unit_rows(np.add.reduceat(signals, np.arange(0, len(signals), max(4, len(signals) // _BLOCKS))))
+    blocks, _ = _unit_rows(
+        np.add.reduceat(signals, np.arange(0, len(signals), max(4, len(signals) // _BLOCKS)))
+    )
     left, chosen = np.vstack([signals, blocks]), []
     for _ in range(min(_SHARED_SCALES, len(signals))):
         reach = _reach(left, positions)
@@ -68,7 +70,9 @@ def trends(signals: Floats, offsets: Floats) -> Trends:
     parents = np.tile(shared, (dim, 1))
     if dim <= MOST_PAIRED:
         parents = np.hstack([parents, _closest(signals, positions, 1)])
-    correlations = np.column_stack([np.einsum("in,in->i", signals, positions[column]) for column in parents.T])
+    correlations = np.column_stack(
+        [np.einsum("in,in->i", signals, positions[column]) for column in parents.T]
+    )
     # A coordinate's own best match is the best of many, so it has a higher bar to clear.
     bars = (np.arange(parents.shape[1]) >= len(shared)) * 2.0 / np.sqrt(n_draws)
     ranks = np.where(parents == np.arange(dim)[:, None], 1, bars - np.abs(correlations))
@@ -82,7 +86,9 @@ def likely_locations(offsets: Floats, gradients: Floats) -> Integers:
     dim, own = len(offsets), np.arange(len(offsets))
     # A funnel's few huge gradients would otherwise decide every correlation.
     squares = gradients**2
-    forces, _ = _unit_rows(gradients / np.sqrt(squares + 4 * np.median(squares, axis=1, keepdims=True) + 1e-300))
+    forces, _ = _unit_rows(
+        gradients / np.sqrt(squares + 4 * np.median(squares, axis=1, keepdims=True) + 1e-300)
+    )
     shared = np.tile(np.argsort(-_reach(forces, forces), kind="stable")[:_SHARED_LOCATIONS], (dim, 1))
     if dim > MOST_PAIRED:
         return np.column_stack([(own - 1) % dim, (own + 1) % dim, shared])

@@ -104,6 +104,8 @@ def _assemble(origin: Floats, conditionals: list[Conditional]) -> Funnels:
         for factor, location, coefficient in conditional.fit.terms.tolist():
             number = NONE if factor == NONE else numbers.setdefault(conditional.factors[factor], len(numbers))
             terms.append((number, location, coefficient))
-        children.append((conditional.child, first, first + conditional.fit.n_precision, len(terms), len(numbers)))
+        children.append(
+            (conditional.child, first, first + conditional.fit.n_precision, len(terms), len(numbers))
+        )
     factors = np.array(factor_table(tuple(numbers)))
     return Funnels(origin, np.array(children, CHILD), factors, np.array(terms, TERM))
