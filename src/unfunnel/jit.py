@@ -16,16 +16,17 @@ from numba.extending import register_jitable
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _PACKAGE = Path(__file__).parent
-# Not fastmath=True: its nnan and ninf flags would make isnan(NaN) false.
-_OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"contract", "reassoc", "nsz"}}
+# Not fastmath=True: its nnan and ninf flags would make isnan(NaN) false, and nsz lets
+# isfinite(a + b) be folded to true.
+_OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"contract", "reassoc"}}
 # A callee that is not inlined exists twice, alone and within its caller, and the two may sum in
 # different orders. Which one runs depends on what was cached, and so would the draws.
-_INLINED = _OPTIONS | {"forceinline": True}
+_INLINED = _OPTIONS | {"forceinline": True, "no_cfunc_wrapper": True}
 
 
 def compiled(function: Function) -> Function:
     """Compile a function that may allocate. It runs without the GIL and is cached on disk."""
-    return _cached(numba.njit(nogil=True, no_cfunc_wrapper=True, **_INLINED)(function), function)
+    return _cached(numba.njit(nogil=True, **_INLINED)(function), function)
 
 
 def hot(function: Function) -> Function:

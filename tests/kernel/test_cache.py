@@ -62,7 +62,6 @@ def test_the_digest_follows_imports_and_nothing_else(tmp_path, monkeypatch):
     assert digest_after("callee.py", "LIMIT = 2\n") != first
 
 
-@pytest.mark.xfail(strict=True, reason="the flags reassoc and nsz together make any sum count as finite")
 def test_fast_maths_keeps_the_test_that_a_sum_is_finite():
     @numba.njit(**jit._OPTIONS)
     def is_finite(first, rest):

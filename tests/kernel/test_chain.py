@@ -82,7 +82,6 @@ def test_a_density_or_gradient_that_is_not_finite_is_a_wall(beyond):
         assert all(np.isfinite(records[name]).all() for name in ("lp", "energy", "acceptance_rate"))
 
 
-@pytest.mark.xfail(strict=True, reason="the flags reassoc and nsz together make any sum count as finite")
 def test_a_position_that_overflowed_never_reaches_the_model():
     seen = []
 

@@ -52,7 +52,7 @@ def leapfrog(system: System, source: Floats, target: Floats, size: float, fitted
 def _cross(
     system: System, integrator: Integrator, source: Floats, target: Floats, size: float, halvings: int
 ) -> tuple[int, float]:
-    """Take a step in `2**halvings` parts. The energy's span is the same both ways, and shows failure early."""
+    """Take a step in `2**halvings` parts. The energy's span is the same both ways, and fails early."""
     parts = 1 << halvings
     lowest = highest = reached = energy(source)
     for part in range(parts):

@@ -115,7 +115,7 @@ def whiten_affine(affine: Affine, sample: Sample) -> Sample:
 
 
 def divergence(whitened: Sample) -> float:
-    """A mean of `‖z + g‖²` through its fourth root, which feels the tails but is not swamped by one wild draw."""
+    """A mean of `‖z + g‖²` through its fourth root: it feels the tails, but no wild draw swamps it."""
     residuals = whitened.positions + whitened.gradients
     value = float((np.einsum("ni,ni->n", residuals, residuals) ** 0.25).mean() ** 4)
     return value if np.isfinite(value) else np.inf

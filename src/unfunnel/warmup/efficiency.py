@@ -43,7 +43,7 @@ def measure_jumps(recent: list[Draws]) -> Jumps | None:
         spreads = np.abs(positions - positions.mean(axis=(0, 1))).mean(axis=(0, 1))
         positions = positions[:, :, np.argsort(moves / spreads)[:_MOST_WATCHED]]
     flat = positions.reshape(-1, positions.shape[2])
-    ranks = np.empty(flat.shape)
+    ranks: Floats = np.empty(flat.shape)
     np.put_along_axis(ranks, flat.argsort(axis=0), np.linspace(-1, 1, len(flat))[:, None], axis=0)
     ranks = ranks.reshape(positions.shape)
     # Uniform ranks on (−1, 1) have a variance of 1/3, and their squares of 4/45.

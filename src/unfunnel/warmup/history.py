@@ -39,7 +39,7 @@ class History:
         return split_chains(positions, gradients, self._turn)
 
     def _restart_stragglers(self, recent: list[Draws], scale: Floats) -> list[Draws]:
-        """Move each chain that is where there is no mass to a sound chain's place. Returns the sound draws."""
+        """Move any chain in a region of no mass to a sound chain's place. Returns the sound draws."""
         ensemble, dim = self._ensemble, self._ensemble.model.dim
         levels = np.array([draws.records["lp"].mean() for draws in recent])
         if not are_apart(levels, dim):

@@ -55,7 +55,7 @@ def next_orbit(last: Orbit, jumps: Jumps | None, divergence: float, dim: int, ga
 
 
 def final_orbit(trial: Orbit, jumps: Jumps | None) -> Orbit:
-    """Whichever of a trial's two kinds of orbit mixed better for its cost. NUTS is the safer, so it wins ties."""
+    """The kind of orbit that mixed better for its cost in a trial. NUTS is the safer, so it wins ties."""
     if trial.nuts_share != _TRIAL_NUTS:
         return trial
     nuts, timed = (jumps.only(jumps.by_nuts), jumps.only(~jumps.by_nuts)) if jumps else (None, None)

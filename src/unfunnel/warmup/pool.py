@@ -1,4 +1,4 @@
-"""The pooled stage of warm-up: growing windows, each refitting one map, step size and orbit for all chains."""
+"""The pooled stage of warm-up: growing windows, each refitting one map, step and orbit for all."""
 
 import itertools
 import math
@@ -18,7 +18,7 @@ from unfunnel.warmup.orbits import REFINED_NUTS, final_orbit, next_orbit, smooth
 # A chain's window lengths when there are four chains or more. Fewer chains need longer ones.
 _WINDOWS = (10, 15, 25, 50, 100, 150)
 _MOST_WINDOWS = 14
-# After these many windows in equilibrium a map that fits well is trusted. A curved one must have seen the tails.
+# After this many windows in equilibrium a map that fits well is trusted. A curved one must see the tails.
 _ENOUGH_FOR_AFFINE, _ENOUGH_FOR_CURVED = 3, 6
 _FIRST_SEARCH, _THOROUGH_SEARCH = 3, 5
 _FITS_WELL, _EXACT = 0.5, 1e-6

@@ -27,8 +27,8 @@ def fit_shapes(sample: Sample) -> Shapes:
     scaled = scale_sample(sample, np.ones(sample.positions.shape[1]))
     offsets, gradients = scaled.sample.positions, scaled.sample.gradients + scaled.mean_gradient
     suspects = np.flatnonzero(_is_bent(offsets, gradients))
-    *summaries, weights = _summarise(offsets.T[suspects], gradients.T[suspects])
-    fits = _fit_curves(*(np.ascontiguousarray(rows) for rows in summaries), weights)
+    offsets, gradients, weights = _summarise(offsets.T[suspects], gradients.T[suspects])
+    fits = _fit_curves(np.ascontiguousarray(offsets), np.ascontiguousarray(gradients), weights)
     kept = fits[:, _SIZE] > _WORTHWHILE
     chosen, (centre, log_scale, *form) = suspects[kept], fits[kept, :_SIZE].T.copy()
     scale = scaled.scale[chosen]

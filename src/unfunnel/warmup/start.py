@@ -64,7 +64,7 @@ def check_gradient(model: Model, probe: Probe, site: Site, rng: np.random.Genera
         return (probe(site.position + move)[0] - probe(site.position - move)[0]) / (2 * size)
 
     def mismatch(coordinates: Integers) -> float:
-        return abs(difference(coordinates, step) - site.gradient[coordinates] @ direction[coordinates])
+        return abs(difference(coordinates, step) - float(site.gradient[coordinates] @ direction[coordinates]))
 
     suspects = np.arange(dim)
     if not mismatch(suspects) > 0.02:

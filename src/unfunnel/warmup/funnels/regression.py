@@ -140,7 +140,7 @@ def _precision_and_pull(
 def _normal_equations(
     columns: Columns, child: int, terms: np.ndarray, values: Floats, weights: Floats
 ) -> tuple[Floats, Floats]:
-    """The products of the weighted regressors and, last, the gradient, each of unit length; and the lengths."""
+    """The products of the weighted regressors and, last, the gradient, at unit length; and the lengths."""
     size = len(terms) + 1
     design, lengths, products = np.empty((size, len(weights))), np.empty(size), np.empty((size, size))
     for index in range(size):

@@ -53,7 +53,8 @@ def _shared_parents(signals: Floats, positions: Floats) -> list[int]:
     blocks, _ = _unit_rows(
         np.add.reduceat(signals, np.arange(0, len(signals), max(4, len(signals) // _BLOCKS)))
     )
-    left, chosen = np.vstack([signals, blocks]), []
+    left = np.vstack([signals, blocks])
+    chosen: list[int] = []
     for _ in range(min(_SHARED_SCALES, len(signals))):
         reach = _reach(left, positions)
         reach[chosen] = -1
