@@ -58,7 +58,7 @@ def _run_findings(evidence: Evidence) -> Iterator[Finding]:
             "partial", [f"The run ended early, with {counted(evidence.columns.draws, 'draw')} a chain."]
         )
     for kind, sentences in notes.items():
-        yield Finding(kind, (), " ".join(sentences), ok=kind == "restart")
+        yield Finding(kind, (), " ".join(sentences), ok=kind in ("restart", "refinement"))
 
 
 def _geometry_findings(evidence: Evidence, troubled: bool) -> Iterator[Finding]:

@@ -9,7 +9,6 @@ import numpy as np
 import xarray as xr
 
 from unfunnel.arrays import Floats
-from unfunnel.diagnostics.findings import counted
 from unfunnel.errors import InputError, import_extra
 from unfunnel.kernel.chain import Advance, Draws
 from unfunnel.kernel.layers import identity_map
@@ -25,7 +24,7 @@ from unfunnel.run.room import draw_bytes, fits_in_memory
 from unfunnel.run.rounds import Rounds, Stopped, Workers
 from unfunnel.run.settings import Request, Settings, kept_variables, thread_count
 from unfunnel.run.state import Start, State
-from unfunnel.run.stopping import Stop
+from unfunnel.run.stopping import Stop, why_stopped
 from unfunnel.run.workers import Threads
 from unfunnel.warmup.schedule import warm_up
 
@@ -244,8 +243,5 @@ class _Run:
         return build_result(model, kept, values, stats, unconstrained_of(state), attrs)
 
     def _why_stopped(self, count: int, looks: Looks = ()) -> str:
-        cause = "ran out of time (`max_seconds`)" if not self.stop.interrupted else "was interrupted"
-        moment = f"after {counted(count, 'draw')} a chain" if count else "before its first draw"
-        reached = f" The least ESS was {looks[-1][1]:,.0f} at the last look." if looks else ""
         remedy = " `resume` continues it." if self.folder and self.folder.has_run else ""
-        return f"The run {cause} {moment}.{reached}{remedy}"
+        return why_stopped(self.stop, count, looks) + remedy

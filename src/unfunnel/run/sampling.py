@@ -6,7 +6,7 @@ import os
 import warnings
 from collections.abc import Collection, Sequence
 from contextlib import ExitStack
-from typing import Any
+from typing import TYPE_CHECKING, Any, cast
 
 import xarray as xr
 
@@ -24,6 +24,9 @@ from unfunnel.run.starting import find_start, read_earlier
 from unfunnel.run.state import Start
 from unfunnel.run.stopping import Stop
 from unfunnel.warmup.methods import HMC, NUTS
+
+if TYPE_CHECKING:
+    from unfunnel.models.jax.base import JaxModel
 
 
 def sample(
@@ -45,6 +48,7 @@ def sample(
     until_ess: float | None = None,
     max_seconds: float | None = None,
     store: str | os.PathLike[str] | None = None,
+    float32: bool = False,
 ) -> xr.DataTree:
     """Draw from a model's posterior.
 
@@ -73,6 +77,7 @@ def sample(
         max_seconds: Stop after this long, warm-up included, with the draws so far.
         store: A new folder that draws and checkpoints stream to, and that `resume` continues from. The
             result then reads its draws from there.
+        float32: With `engine="jax"`, compute in single precision, which most GPUs do far faster.
 
     Returns:
         A tree with the groups that ArviZ expects: `posterior`, `sample_stats` and so on.
@@ -148,7 +153,9 @@ def perform(model: Model, request: Request, stop: Stop) -> xr.DataTree:
     earlier = None if request.tuning is None else read_earlier(request.tuning, model, settings.chains)
     stop.allow(settings.max_seconds)
     if settings.engine == "jax":
-        raise InputError('`engine="jax"` is not available yet.')
+        from unfunnel.run.in_lockstep import drive_in_lockstep
+
+        return drive_in_lockstep(cast("JaxModel", model), settings, inits, request.progress, stop)
     with ExitStack() as stack:
         folder = None if request.store is None else stack.enter_context(Folder(request.store, new=True))
         if folder:

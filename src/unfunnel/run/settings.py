@@ -16,6 +16,7 @@ from numpy.typing import ArrayLike
 
 from unfunnel.diagnostics.findings import joined
 from unfunnel.errors import InputError
+from unfunnel.lockstep.support import check_supported
 from unfunnel.models.contract import Model, Variable
 from unfunnel.warmup.methods import HMC, NUTS, check_count
 
@@ -45,6 +46,7 @@ class Request(NamedTuple):
     until_ess: float | None = None
     max_seconds: float | None = None
     store: str | os.PathLike[str] | None = None
+    float32: bool = False
 
 
 @dataclass(frozen=True)
@@ -63,6 +65,7 @@ class Settings:
     log_likelihood: bool
     until_ess: float | None
     max_seconds: float | None
+    float32: bool = False
 
     def __post_init__(self) -> None:
         check_count("draws", self.draws, 1)
@@ -77,6 +80,9 @@ class Settings:
         if self.engine not in get_args(Engine):
             raise InputError(f'`engine` must be "native" or "jax", not {self.engine!r}.')
         _check_flag("log_likelihood", self.log_likelihood)
+        _check_flag("float32", self.float32)
+        if self.float32 and self.engine != "jax":
+            raise InputError('`float32=True` needs `engine="jax"`. The native engine always uses float64.')
         _check_limit("until_ess", self.until_ess)
         _check_limit("max_seconds", self.max_seconds)
 
@@ -110,6 +116,8 @@ def checked_settings(model: Model, request: Request) -> Settings:
         "var_names": _checked_names(request.var_names),
     }
     settings = Settings(**{field.name: given[field.name] for field in dataclasses.fields(Settings)})
+    if settings.engine == "jax":
+        check_supported(model, request._asdict())
     if settings.method and settings.method.metric == "dense" and model.dim > _LARGEST_DENSE:
         raise InputError(
             f'`metric="dense"` is for at most {_LARGEST_DENSE:,} coordinates, and the model has '

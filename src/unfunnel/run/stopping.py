@@ -5,12 +5,13 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any, Self
 
 from numba.core import event
 
+from unfunnel.diagnostics.findings import counted
 from unfunnel.jit import cache_folder
 
 #: A second Ctrl-C this long after the first no longer waits for the chains.
@@ -74,6 +75,14 @@ class Stop:
         self.interrupt()
         if self._raises or self.abandoned:
             raise KeyboardInterrupt
+
+
+def why_stopped(stop: Stop, count: int, looks: Sequence[tuple[int, float]] = ()) -> str:
+    """`looks` holds the count and the least ESS at each look so far."""
+    cause = "was interrupted" if stop.interrupted else "ran out of time (`max_seconds`)"
+    moment = f"after {counted(count, 'draw')} a chain" if count else "before its first draw"
+    reached = f" The least ESS was {looks[-1][1]:,.0f} at the last look." if looks else ""
+    return f"The run {cause} {moment}.{reached}"
 
 
 class _CompilerWatch(event.Listener):

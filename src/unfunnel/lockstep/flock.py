@@ -1,0 +1,73 @@
+"""All the chains of a run, on the devices, and what the host sees of them."""
+
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from unfunnel.arrays import Floats
+from unfunnel.kernel.layers import Map
+from unfunnel.kernel.transform import whiten_with_jacobian
+from unfunnel.lockstep.orbits import Chains, Orbit, Point, Report, Search, parts
+from unfunnel.lockstep.program import Program
+from unfunnel.lockstep.tables import tabulate, usual_room
+
+
+class Sites(NamedTuple):
+    """Positions and gradients of shape `(..., chain, dim)`, and log densities of shape `(..., chain)`."""
+
+    positions: Floats
+    gradients: Floats
+    levels: Floats
+
+    def of(self, chosen: object) -> "Sites":
+        return Sites(*(array[chosen] for array in self))  # type: ignore[index]
+
+
+class Flock:
+    """Call `place` first. `gradients` counts those of every chain, whether or not its draws are still wanted."""
+
+    map: Map
+
+    def __init__(self, program: Program, seed: int) -> None:
+        self.program, self.chains, self.dim = program, program.chains, program.dim
+        self.gradients = self.rounds = 0
+        self._room = usual_room(self.dim)
+        self._key = np.random.SeedSequence(seed).generate_state(2)
+
+    def place(self, map: Map, sites: Sites) -> bool:
+        """Put the chains at these sites under a map, unless it cannot reach them all."""
+        whitened, forces, log_jacobians = whiten_with_jacobian(map, sites.positions, sites.gradients)
+        phase = np.vstack([whitened.T, np.zeros_like(whitened.T), forces.T, sites.levels + log_jacobians])
+        if not (np.abs(phase) < np.finfo(self.program.dtype).max).all():
+            return False
+        point = Point(phase, np.vstack([sites.positions.T, sites.gradients.T, sites.levels]))
+        tables, self._room = tabulate(map, self._room)
+        self._take_round = self.program.compiled(self._room)
+        self.map, self._tables = map, self.program.put_whole(tables)
+        self._state = self.program.put_rows(Chains(point, point, phase, np.zeros((len(Search._fields), self.chains))))
+        return True
+
+    def advance(self, orbit: Orbit, rounds: int) -> tuple[Report, Sites]:
+        """Both have a first axis of rounds. All are queued before any is awaited, to keep a GPU busy."""
+        on_device, made = self.program.put_orbit(orbit), []
+        with self.program.settings():
+            for _ in range(rounds):
+                key = self._key ^ np.array(divmod(self.rounds, 2**32), np.uint32)
+                self._state, report = self._take_round(self._tables, on_device, self._state, key)
+                self.rounds += 1
+                self.gradients += self.chains * int(orbit.n_steps)
+                made.append((report, self._state.current.site))
+            reports, sites = (np.array(each, np.float64) for each in zip(*jax.device_get(made), strict=True))
+        return Report(*reports.swapaxes(0, 1)), self._split(sites)
+
+    def sites(self) -> Sites:
+        return self._split(np.asarray(self._state.current.site, np.float64))
+
+    def whitened(self) -> Floats:
+        """The chains' whitened positions, as rows."""
+        return parts(np.asarray(self._state.current.phase))[0].T.astype(np.float64)
+
+    def _split(self, stacked: Floats) -> Sites:
+        rows = stacked.swapaxes(-1, -2)
+        return Sites(rows[..., : self.dim], rows[..., self.dim : -1], rows[..., -1])

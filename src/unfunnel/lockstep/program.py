@@ -1,0 +1,150 @@
+"""A round, compiled once for a model and a number of chains, and spread over the devices."""
+
+import functools
+import weakref
+from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from typing import Any
+
+import jax
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from unfunnel.errors import InputError
+from unfunnel.kernel.layers import identity_map
+from unfunnel.lockstep.orbits import Chains, Orbit, Point, Search, take_round
+from unfunnel.lockstep.tables import Room, tabulate
+from unfunnel.models.jax.base import TRACING, JaxModel
+
+_programs: weakref.WeakKeyDictionary[JaxModel, "Program"] = weakref.WeakKeyDictionary()
+
+
+def program_for(model: JaxModel, chains: int, dtype: type, room: Room, host_memory: float) -> "Program":
+    """A model keeps its latest program, so a second run with the same sizes compiles nothing."""
+    devices, known = devices_for(chains), _programs.get(model)
+    if known is None or (known.chains, known.dtype, known.devices) != (chains, dtype, devices):
+        known = _programs[model] = Program(model, chains, dtype, devices, host_memory)
+    known.prepare(room)
+    return known
+
+
+def devices_for(chains: int) -> list[Any]:
+    """JAX's default device if one is set. Otherwise as many of this process's as divide the chains evenly."""
+    default = jax.config.jax_default_device
+    if default is not None and not isinstance(default, str):
+        return [default]
+    devices = jax.local_devices(backend=default)
+    return devices[: max(count for count in range(1, len(devices) + 1) if chains % count == 0)]
+
+
+class Program:
+    """Every array with a chain axis has it last, and is split along it. The rest are on every device."""
+
+    def __init__(self, model: JaxModel, chains: int, dtype: type, devices: list[Any], host_memory: float) -> None:
+        self.dim, self.chains, self.dtype, self.devices = model.dim, chains, dtype, devices
+        self._host_memory = host_memory
+        mesh = Mesh(np.array(devices), ("chain",))
+        self._whole, self._each, self._rows = (
+            NamedSharding(mesh, PartitionSpec(*axes)) for axes in ((), ("chain",), (None, "chain"))
+        )
+        self._orbit = Orbit(self._each, *[self._whole] * 4)
+        self._compiled: dict[Room, Future[Any]] = {}
+        batched = jax.vmap(jax.value_and_grad(model.log_density), in_axes=1, out_axes=(0, 1))
+        with TRACING, self.settings():
+            traced = jax.make_jaxpr(batched)(jax.ShapeDtypeStruct((model.dim, chains), dtype))
+            # As arguments, the data cost the compiler nothing. As constants they would be folded and copied.
+            self._density, self._data = traced.jaxpr, jax.device_put(list(traced.consts), self._whole)
+
+    @contextmanager
+    def settings(self) -> Iterator[None]:
+        """For this thread only. By default a GPU multiplies float32 matrices with 10 bits of precision."""
+        try:
+            with (
+                jax.enable_x64(self.dtype is np.float64),
+                jax.default_matmul_precision("highest"),
+                jax.numpy_rank_promotion("allow"),
+                jax.numpy_dtype_promotion("standard"),
+                jax.debug_nans(False),
+                jax.debug_infs(False),
+            ):
+                yield
+        except jax.errors.JaxRuntimeError as error:
+            if "RESOURCE_EXHAUSTED" not in str(error):
+                raise
+            raise self._too_many("ran out of memory") from error
+
+    def prepare(self, room: Room) -> None:
+        """Start compiling on another thread, while this one finds the chains' starting points."""
+        if room in self._compiled:
+            return
+        dim, chains = self.dim, self.chains
+        phase, site, search = (
+            jax.ShapeDtypeStruct((rows, chains), self.dtype) for rows in (3 * dim + 1, 2 * dim + 1, len(Search._fields))
+        )
+        state = Chains(Point(phase, site), Point(phase, site), phase, search)
+        tables = self._cast(tabulate(identity_map(dim), room)[0])
+        orbit = self._cast(Orbit(np.zeros(chains), 1, 0.0, 0.0, 0))
+        function = jax.jit(
+            functools.partial(_round, self._density),
+            in_shardings=(self._whole, self._whole, self._orbit, self._rows, self._whole),
+            out_shardings=self._rows,
+        )
+        with self.settings():
+            lowered = function.lower(self._data, tables, orbit, state, np.zeros(2, np.uint32))
+        pool = ThreadPoolExecutor(1, "unfunnel")
+        self._compiled[room] = pool.submit(self._compile, lowered)
+        pool.shutdown(wait=False)
+
+    def compiled(self, room: Room) -> Any:
+        """A function of the tables, the orbit, the chains and a key. Call it within `settings`."""
+        self.prepare(room)
+        try:
+            return functools.partial(self._compiled[room].result(), self._data)
+        except InputError:
+            del self._compiled[room]
+            raise
+
+    def put_whole(self, arrays: Any) -> Any:
+        return self._put(arrays, self._whole)
+
+    def put_rows(self, arrays: Any) -> Any:
+        return self._put(arrays, self._rows)
+
+    def put_orbit(self, orbit: Orbit) -> Orbit:
+        return self._put(orbit, self._orbit)
+
+    def _put(self, arrays: Any, sharding: Any) -> Any:
+        with self.settings():
+            return jax.device_put(self._cast(arrays), sharding)
+
+    def _cast(self, arrays: Any) -> Any:
+        def cast(array: Any) -> Any:
+            return np.asarray(array, self.dtype if np.asarray(array).dtype.kind == "f" else np.int32)
+
+        return jax.tree.map(cast, arrays)
+
+    def _compile(self, lowered: Any) -> Any:
+        with self.settings():
+            compiled = lowered.compile()
+        if (use := compiled.memory_analysis()) is not None:
+            needed = use.argument_size_in_bytes + use.output_size_in_bytes + use.temp_size_in_bytes
+            if needed > (limit := self._memory()):
+                raise self._too_many(f"need {needed / 1e9:,.1f} GB, of {limit / 1e9:,.1f} GB,")
+        return compiled
+
+    def _memory(self) -> float:
+        """The bytes that one device may use. A CPU gives no figure, and its devices share the machine's."""
+        stats = self.devices[0].memory_stats() or {}
+        return stats.get("bytes_limit", self._host_memory / len(self.devices))
+
+    def _too_many(self, what: str) -> InputError:
+        cheaper = ", or ask for `float32=True`" * (self.dtype is np.float64)
+        return InputError(
+            f"{self.chains:,} chains of this model {what} on the device ({self.devices[0].device_kind}). "
+            f"Run fewer `chains`, with more `draws`{cheaper}."
+        )
+
+
+def _round(density: Any, data: list[Any], *arguments: Any) -> Any:
+    return take_round(lambda position: tuple(jax.core.eval_jaxpr(density, data, position)), *arguments)
