@@ -45,7 +45,9 @@ class Flock:
         tables, self._room = tabulate(map, self._room)
         self._take_round = self.program.compiled(self._room)
         self.map, self._tables = map, self.program.put_whole(tables)
-        self._state = self.program.put_rows(Chains(point, point, phase, np.zeros((len(Search._fields), self.chains))))
+        self._state = self.program.put_rows(
+            Chains(point, point, phase, np.zeros((len(Search._fields), self.chains)))
+        )
         return True
 
     def advance(self, orbit: Orbit, rounds: int) -> tuple[Report, Sites]:

@@ -38,9 +38,10 @@ def _stretched(tables: Tables, rows: Array) -> Array:
 
 def _shaped(curves: Array, values: Array) -> tuple[Array, Array, Array, Array]:
     """The heights and slopes, the gradient of the log Jacobian, and the log Jacobian."""
-    centre, scale, skew, tail = curves
+    centre, scale, skew, left_tail, right_tail = curves
     curved = scale != 0
     value = jnp.where(curved, values, 0)
+    tail = jnp.where(value < 0, left_tail, right_tail)
     grown = jnp.expm1(skew * value)
     bent = jnp.where(skew != 0, grown / skew, value)
     rise, pace = grown + 1, tail * value
@@ -53,7 +54,8 @@ def _shaped(curves: Array, values: Array) -> tuple[Array, Array, Array, Array]:
 
 def _entry(tables: Any, index: Array) -> Any:
     return jax.tree.map(
-        lambda table: lax.dynamic_index_in_dim(table, index, keepdims=False, allow_negative_indices=False), tables
+        lambda table: lax.dynamic_index_in_dim(table, index, keepdims=False, allow_negative_indices=False),
+        tables,
     )
 
 

@@ -104,13 +104,19 @@ class Ledger:
         """The stride, and the thinned positions and gradients."""
         stride = max(self.stride, self._thinning(self.count))
         factor, arrays = stride // self.stride, self._sample.until(self.count // self.stride)
-        return stride, arrays["position"][:, factor - 1 :: factor], arrays["gradient"][:, factor - 1 :: factor]
+        return (
+            stride,
+            arrays["position"][:, factor - 1 :: factor],
+            arrays["gradient"][:, factor - 1 :: factor],
+        )
 
     def batches(self) -> tuple[Floats, Floats, int] | None:
         """The means and variances of the whole batches, and their size."""
         if not self.batch_size:
             return None
-        means, squares = (sums / self.batch_size for sums in self._sums.until(self.count // self.batch_size).values())
+        means, squares = (
+            sums / self.batch_size for sums in self._sums.until(self.count // self.batch_size).values()
+        )
         return self._first[:, None] + means, np.maximum(squares - means**2, 0), self.batch_size
 
     def _add_to_sample(self, chains: Integers, numbers: Integers, draws: Sites) -> None:

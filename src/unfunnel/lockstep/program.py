@@ -41,7 +41,9 @@ def devices_for(chains: int) -> list[Any]:
 class Program:
     """Every array with a chain axis has it last, and is split along it. The rest are on every device."""
 
-    def __init__(self, model: JaxModel, chains: int, dtype: type, devices: list[Any], host_memory: float) -> None:
+    def __init__(
+        self, model: JaxModel, chains: int, dtype: type, devices: list[Any], host_memory: float
+    ) -> None:
         self.dim, self.chains, self.dtype, self.devices = model.dim, chains, dtype, devices
         self._host_memory = host_memory
         mesh = Mesh(np.array(devices), ("chain",))
@@ -80,7 +82,8 @@ class Program:
             return
         dim, chains = self.dim, self.chains
         phase, site, search = (
-            jax.ShapeDtypeStruct((rows, chains), self.dtype) for rows in (3 * dim + 1, 2 * dim + 1, len(Search._fields))
+            jax.ShapeDtypeStruct((rows, chains), self.dtype)
+            for rows in (3 * dim + 1, 2 * dim + 1, len(Search._fields))
         )
         state = Chains(Point(phase, site), Point(phase, site), phase, search)
         tables = self._cast(tabulate(identity_map(dim), room)[0])

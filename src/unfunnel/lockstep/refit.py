@@ -59,13 +59,13 @@ def better_fits(split: Split, present: Fit, data_size: int, search: bool) -> Ite
     """The maps that are worth a change, best first. None is deeper than `MOST_LEVELS`."""
     for candidate in choose_map(split, Candidate(present.map, np.inf), data_size, search):
         if candidate.map is not present.map:
-            fit = judge(_shallow(candidate.map, split, data_size), split)
+            fit = judge(shallow(candidate.map, split, data_size), split)
             tamer = present.wild > _FEW and fit.wild < present.wild / 2 and fit.gain_over(present) > 0.9
             if tamer or fit.gain_over(present) > _WORTHWHILE:
                 yield fit
 
 
-def _shallow(map: Map, split: Split, data_size: int) -> Map:
+def shallow(map: Map, split: Split, data_size: int) -> Map:
     """Long lines of descent are cut, by making some children plain coordinates again."""
     _, shapes, funnels = map
     kept = levels(funnels, MOST_LEVELS) > 0

@@ -13,10 +13,10 @@ from unfunnel.kernel.layers import affine_map, diagonal_affine, identity_map
 from unfunnel.lockstep.flock import Flock, Sites
 from unfunnel.lockstep.orbits import Orbit
 from unfunnel.lockstep.refit import Fit, better_fits, judge, thinned_split
-from unfunnel.lockstep.tuning import MOST_STEPS, QUARTER_TURN, Tuner, efficiency, P
+from unfunnel.lockstep.tuning import MOST_STEPS, QUARTER_TURN, Tuner, efficiency
 from unfunnel.models.contract import Model
 from unfunnel.warmup.affine import Sample
-from unfunnel.warmup.settle import log_mass, runaway, stragglers
+from unfunnel.warmup.health import log_mass, runaway, stragglers
 
 #: Transitions in each window, for 64 chains or more.
 _WINDOWS = (4, 4, 6, 9, 12, 18, 24, 36, 48, 48, 48, 48)
@@ -57,7 +57,9 @@ class _Window(NamedTuple):
 class Warmup:
     """`starts` has the number of each chain's start. `tick` is called after each transition, and may raise."""
 
-    def __init__(self, model: Model, flock: Flock, starts: Integers, seed: int, tick: Callable[[], None]) -> None:
+    def __init__(
+        self, model: Model, flock: Flock, starts: Integers, seed: int, tick: Callable[[], None]
+    ) -> None:
         self._model, self._flock, self._starts, self._tick = model, flock, starts, tick
         self._rng = np.random.default_rng(seed)
         self._tuner = Tuner(model.dim**-0.25, np.ones(flock.chains))
@@ -87,7 +89,6 @@ class Warmup:
                 break
         if length is None:
             length = spent + math.ceil(min(_FORGETTING / max(self._efficiency, 1e-9), 100))
-        if P("JD", 0): print("   orbit", self._tuner.plan(self._tuner.duration), "discard", length - spent)
         return Tuned(self._tuner.exact_orbit(), length, length - spent, self._notes)
 
     def _window(self, count: int, most_steps: int, tries_durations: bool) -> _Window:
@@ -107,8 +108,9 @@ class Warmup:
             steps.append(n_steps)
             self._tick()
         best, self._efficiency = _best_trial(np.array(whitened), np.array(steps), len(durations))
-        if P("JD", 0): print("   steps", steps, "acc", np.exp(-np.maximum(report.rise, 0)).mean().round(2), "eff", round(self._efficiency, 3), "T", durations[best], "turn", round(tuner.largest, 3), "lp", sites[-1].levels.mean().round(1))
-        return _Window(watched, Sites(*map(np.array, zip(*sites, strict=True))), durations[best], self._efficiency)
+        return _Window(
+            watched, Sites(*map(np.array, zip(*sites, strict=True))), durations[best], self._efficiency
+        )
 
     def _review(self, window: _Window, number: int, may_refit: bool) -> bool:
         """Learn from a window. True if it showed that nothing needs to change."""
@@ -117,10 +119,11 @@ class Warmup:
         sound = self._restart_stragglers(window) if number else np.arange(len(window.watched))
         split = thinned_split(window.later.of((slice(None), sound)), self._rng)
         previous, undisturbed = judge(flock.map, split), len(sound) == len(window.watched)
-        if P("JD", 0): print(number, "divergence", round(previous.divergence, 3), previous.wild, len(flock.map.funnels.children), len(flock.map.shapes.skew), len(flock.map.affine.stretch), "blocks", flock._tables.n_child_blocks, window.is_drifting)
         if previous.is_straight and window.efficiency > 0.4:
             return undisturbed and number > 0
-        if may_refit and self._adopt(better_fits(split, previous, self._model.data_size, number > 0), previous):
+        if may_refit and self._adopt(
+            better_fits(split, previous, self._model.data_size, number > 0), previous
+        ):
             return False
         forgotten = window.efficiency * len(window.sites.levels) > _FORGETTING
         return number > 2 and undisturbed and same_duration and forgotten and not window.is_drifting

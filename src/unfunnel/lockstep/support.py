@@ -27,4 +27,6 @@ def check_supported(model: Model, arguments: Mapping[str, Any]) -> None:
         )
     for name, reason in _UNSUPPORTED.items():
         if arguments[name] is not None:
-            raise InputError(f'`engine="jax"` does not support `{name}`: {reason}. Leave out one or the other.')
+            raise InputError(
+                f'`engine="jax"` does not support `{name}`: {reason}. Leave out one or the other.'
+            )

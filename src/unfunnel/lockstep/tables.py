@@ -41,7 +41,7 @@ class Block(NamedTuple):
 
 
 class Tables(NamedTuple):
-    """`curves` has a centre, scale, skew and tail for each coordinate, with a scale of 0 for no curve."""
+    """`curves` has a centre, scale, skew and two tails for each coordinate, with a scale of 0 for no curve."""
 
     centre: Any
     scale: Any
@@ -164,12 +164,21 @@ def _blocks(funnels: Funnels, groups: list[list[int]], room: Room) -> Block:
 
 def _directions(affine: Affine, room: Room) -> tuple[Any, Any]:
     rank, dim = affine.basis.shape
-    basis, stretch = np.zeros((room.direction_blocks * room.width, dim)), np.ones(room.direction_blocks * room.width)
+    basis, stretch = (
+        np.zeros((room.direction_blocks * room.width, dim)),
+        np.ones(room.direction_blocks * room.width),
+    )
     basis[:rank], stretch[:rank] = affine.basis, affine.stretch
     return basis.reshape(-1, room.width, dim), stretch.reshape(-1, room.width)
 
 
 def _curves(shapes: Shapes, dim: int) -> Any:
-    curves = np.zeros((4, dim))
-    curves[:, shapes.coordinate] = shapes.centre, shapes.scale, shapes.skew, shapes.tail
+    curves = np.zeros((5, dim))
+    curves[:, shapes.coordinate] = (
+        shapes.centre,
+        shapes.scale,
+        shapes.skew,
+        shapes.left_tail,
+        shapes.right_tail,
+    )
     return curves

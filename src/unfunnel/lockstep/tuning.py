@@ -8,16 +8,14 @@ import numpy as np
 from unfunnel.arrays import Floats
 from unfunnel.lockstep.orbits import Orbit
 
-import os
-P = lambda name, default: float(os.environ.get(name, default))
 #: On a standard normal, an orbit this long gives an independent draw.
 QUARTER_TURN = math.pi / 2
 #: An orbit whose energy strays further is refined, at most `MOST_HALVINGS` times.
-TOLERANCE, MOST_HALVINGS = P("JTOL", 3.0), int(P("JHALF", 4))
+TOLERANCE, MOST_HALVINGS = 3.0, 4
 MOST_STEPS = 256
 
 # Tuning holds the share of rejections to this. An orbit that would be refined counts as several.
-_LOSS, _REFINEMENT_LOSS = P("JLOSS", 0.2), P("JRL", 6.0)
+_LOSS, _REFINEMENT_LOSS = 0.2, 6.0
 _RIVAL = 1.7
 
 

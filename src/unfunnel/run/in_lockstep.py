@@ -62,7 +62,9 @@ def shared_starts(inits: Sequence[Init | None]) -> Integers:
     chains = len(inits)
     if chains < 2 * _STARTS or any(init is not inits[0] for init in inits):
         return np.arange(chains)
-    divisors = [count for count in range(_STARTS // 2, 2 * _STARTS + 1) if chains % count == 0 and count < chains]
+    divisors = [
+        count for count in range(_STARTS // 2, 2 * _STARTS + 1) if chains % count == 0 and count < chains
+    ]
     count = min(divisors, key=lambda count: abs(math.log(count / _STARTS)), default=_STARTS)
     return np.arange(chains) * count // chains
 
@@ -190,4 +192,6 @@ class _Run:
         unconstrained = Unconstrained(map, *ledger.sample(), ledger.divergence_starts, ledger.batches())
         spent = self.host_gradients + self.flock.gradients
         attrs = result_attrs(model, self.kept, self.settings, spent, self.n_warmup, [*self.notes, *ending])
-        return build_result(model, self.kept, ledger.values(), ledger.stats(), unconstrained, attrs | self.attrs)
+        return build_result(
+            model, self.kept, ledger.values(), ledger.stats(), unconstrained, attrs | self.attrs
+        )
