@@ -25,7 +25,7 @@ class Sites(NamedTuple):
 
 
 class Flock:
-    """Call `place` first. `gradients` counts those of every chain, whether or not its draws are still wanted."""
+    """Call `place` first. `gradients` counts every chain's, even when it has all its draws."""
 
     map: Map
 

@@ -40,7 +40,7 @@ class Fit(NamedTuple):
 
 
 def thinned_split(window: Sites, rng: np.random.Generator) -> Split:
-    """The latest draws of a window of shape `(round, chain, ...)`. Shuffled, each part has every superchain."""
+    """Draws from a window of shape `(round, chain, ...)`. Shuffled, each part has every superchain."""
     rounds, chains = window.levels.shape
     order = rng.permutation(chains)[:_MOST_ROWS]
     kept = min(rounds, _MOST_ROWS // len(order))

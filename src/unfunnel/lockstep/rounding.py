@@ -14,7 +14,7 @@ _PROBES = 12
 
 
 def rounding_noise(flock: Flock, log_density: Callable[[Floats], float]) -> float:
-    """The spread of the error in some chains' log densities, against float64's at the same whitened points."""
+    """The spread of the error in some chains' log densities, against float64 at the same points."""
     chosen = np.arange(flock.chains)[:: -(-flock.chains // _PROBES)]
     exact = np.array([log_density(position) for position in unwhiten(flock.map, flock.whitened()[chosen])])
     errors = (flock.sites().levels[chosen] - exact)[np.isfinite(exact)]
@@ -26,7 +26,7 @@ def rounding_noise(flock: Flock, log_density: Callable[[Floats], float]) -> floa
 
 def rounding_message(noise: float) -> str:
     return (
-        f"In float32, round-off puts an error of about {noise:.2g} into the log density, which spoils acceptance "
-        "whatever the step size. Leave out `float32=True`, or centre the data and parameters and drop "
+        f"In float32, round-off puts an error of about {noise:.2g} into the log density, which spoils "
+        "acceptance whatever the step size. Leave out `float32=True`, or centre the data and parameters and drop "
         "large constants from the density."
     )

@@ -1,4 +1,4 @@
-"""Warm-up with timed orbits only. Many chains give a fit its draws in a few transitions, so windows are short."""
+"""Warm-up with timed orbits only. Many chains give a fit its draws at once, so windows are short."""
 
 import itertools
 import math
@@ -55,7 +55,7 @@ class _Window(NamedTuple):
 
 
 class Warmup:
-    """`starts` has the number of each chain's start. `tick` is called after each transition, and may raise."""
+    """`starts` has the number of each chain's start. `tick` follows each transition, and may raise."""
 
     def __init__(
         self, model: Model, flock: Flock, starts: Integers, seed: int, tick: Callable[[], None]
@@ -77,7 +77,7 @@ class Warmup:
             )
 
     def run(self, length: int | None, look: Callable[[], None]) -> Tuned:
-        """Exactly `length` transitions, or for None as many as it takes. `look` is called after each window."""
+        """Exactly `length` transitions, or for None as many as it takes. `look` follows each window."""
         counts, spent = _window_lengths(self._flock.chains, length), 0
         for number, count in enumerate(counts):
             window = self._window(count, min(4 << number, MOST_STEPS), tries_durations=number > 1)
@@ -139,7 +139,7 @@ class Warmup:
         return False
 
     def _restart_stragglers(self, window: _Window) -> Integers:
-        """Move each superchain that is where there is no mass to others' places. Returns the sound columns."""
+        """Move superchains that are where there is no mass to others' places. Returns the sound columns."""
         flock, later, starts = self._flock, window.later, self._starts[window.watched]
         numbers = np.unique(starts)
         groups = [later.of((slice(None), starts == number)) for number in numbers]
@@ -152,9 +152,10 @@ class Warmup:
             origins[moved] = self._rng.choice(window.watched[sound], np.count_nonzero(moved))
             flock.place(flock.map, flock.sites().of(origins))
             self._tuner.caution[moved] = 1.0
+            gap = masses.max() - masses[np.isin(numbers, lost)].max()
             text = (
-                f"{np.count_nonzero(moved):,} of the chains were restarted during warm-up, from a region whose log "
-                f"mass was at least {masses.max() - masses[np.isin(numbers, lost)].max():.0f} below that of the best."
+                f"{np.count_nonzero(moved):,} of the chains were restarted during warm-up, from a region "
+                f"whose log mass was at least {gap:.0f} below that of the best."
             )
             self._notes.append(("restart", text))
         return sound
@@ -162,9 +163,10 @@ class Warmup:
     def _refuse_runaway(self, sites: Sites) -> None:
         sample = _rows(sites)
         if (loose := runaway(sample)) is not None:
+            name, reach = self._model.coordinate_names()[loose], max(sample.positions[:, loose], key=abs)
             raise RunError(
-                f"`{self._model.coordinate_names()[loose]}` ran away to {np.abs(sample.positions[:, loose]).max():.3g} "
-                "with nothing to pull it back. The posterior is probably improper: give it a prior."
+                f"`{name}` ran away to {reach:.3g} with nothing to pull it back. "
+                "The posterior is probably improper: give it a prior."
             )
 
 

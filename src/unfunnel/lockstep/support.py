@@ -22,8 +22,9 @@ def check_supported(model: Model, arguments: Mapping[str, Any]) -> None:
     front_end = sys.modules.get("unfunnel.models.jax.base")
     if front_end is None or not isinstance(model, front_end.JaxModel):
         raise InputError(
-            f'`engine="jax"` needs a model from `from_jax` or `from_numpyro`. JAX cannot compile `{model.name}`, '
-            "or any Stan, PyMC or NumPy model. Leave out `engine` to use the native one."
+            '`engine="jax"` needs a model from `from_jax` or `from_numpyro`. '
+            f"JAX cannot compile `{model.name}`, or any Stan, PyMC or NumPy model. "
+            "Leave out `engine` to use the native one."
         )
     for name, reason in _UNSUPPORTED.items():
         if arguments[name] is not None:

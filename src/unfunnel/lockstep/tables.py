@@ -41,7 +41,7 @@ class Block(NamedTuple):
 
 
 class Tables(NamedTuple):
-    """`curves` has a centre, scale, skew and two tails for each coordinate, with a scale of 0 for no curve."""
+    """`curves` has each coordinate's centre, scale, skew and two tails. A scale of 0 means no curve."""
 
     centre: Any
     scale: Any

@@ -71,7 +71,7 @@ def _jitter(n_steps: int) -> float:
 def efficiency(before: Floats, after: Floats) -> float:
     """Roughly the effective draws that one transition gives, in the slowest coordinate or its spread.
 
-    Like ChEES (Hoffman, Radul and Sountsov, 2021) it rests on squared jumps, here of rows of whitened positions.
+    Like the ChEES criterion it rests on squared jumps across chains, here of whitened positions as rows.
     """
     both = np.stack([before, after])
     offsets = both - both.mean(axis=(0, 1))

@@ -1,0 +1,209 @@
+"""Seconds to 10,000 effective draws with many chains: the JAX engine, NumPyro's NUTS and BlackJAX's ChEES.
+
+Every sampler gets the same JAX function, precision and number of chains, in a process of its own.
+"""
+
+import argparse
+import math
+import signal
+import statistics
+import time
+import warnings
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from benchmarks import output
+from benchmarks.vectorised import PEERS, POSTERIORS, QUANTILES, Posterior
+from benchmarks.workers import CappedError, CrashedError, Worker
+
+#: A peer that reaches its cap has its time projected from its pace so far, given this many effective draws.
+PROJECTABLE = 400
+#: Standard errors by which the mass below a reference quantile may be off.
+TOLERATED = 4.5
+
+
+class Run(NamedTuple):
+    """`seconds` and `without_compiling` are for the draws that were made, whatever their ESS."""
+
+    draws: np.ndarray
+    ess: float
+    seconds: float
+    without_compiling: float
+    sampling: float
+
+
+def least_ess(draws: np.ndarray) -> float:
+    from unfunnel.diagnostics.convergence import mixing
+
+    return float(np.nan_to_num(mixing(draws.astype(float)).ess).min())
+
+
+def run_unfunnel(posterior: Posterior, chains: int, wanted: float, seed: int) -> Run:
+    """The whole call, with its own looks at the ESS and its verdict. A second call compiles nothing."""
+    import unfunnel as uf
+
+    warnings.simplefilter("ignore", uf.SamplingWarning)
+    # The native parts are compiled once for a machine, and that is left out, as imports are.
+    signal.alarm(0)
+    uf.sample(uf.targets.eight_schools(), 100, seed=seed, until_ess=10)
+    signal.alarm(4 * posterior.cap)
+    options = {"chains": chains, "seed": seed, "until_ess": wanted, "float32": posterior.float32}
+    model, seconds = None, []
+    for _ in range(2):
+        began = time.perf_counter()
+        model = model or uf.from_jax(posterior.log_density, np.zeros(posterior.dim))
+        fit = uf.sample(model, math.ceil(wanted / chains), engine="jax", progress=False, **options)
+        seconds.append(time.perf_counter() - began)
+    draws = fit.posterior["x"].values
+    return Run(draws, least_ess(draws), *seconds, math.nan)
+
+
+def run_peer(blocks: Iterator[np.ndarray], wanted: float, cap: float) -> Run:
+    """The clock stops while the ESS is computed, and runs only to the first draw that would have sufficed."""
+    import jax
+
+    spans: list[tuple[float, float]] = []
+    jax.monitoring.register_event_time_span_listener(
+        lambda event, start, end, **_: spans.append((start, end)) if "/compile/" in event else None
+    )
+    parts, clock, sampling, ess, looked = [], 0.0, 0.0, 0.0, 0.0
+    while ess < wanted and clock < cap:
+        began, compiling = time.perf_counter(), _covered(spans)
+        parts.append(next(blocks))
+        clock += (seconds := time.perf_counter() - began)
+        sampling += (seconds - _covered(spans) + compiling) * (len(parts) > 1)
+        if clock >= cap or (
+            sampling > 1.25 * looked and sum(map(np.size, parts)) >= wanted * parts[0].shape[2]
+        ):
+            ess, looked = least_ess(np.concatenate(parts, axis=1)) if parts[1:] else 0.0, sampling
+    return Run(np.concatenate(parts, axis=1), ess, clock, clock - _covered(spans), sampling)
+
+
+def _covered(spans: list[tuple[float, float]]) -> float:
+    """The length of the spans' union, since tracing nests."""
+    total, reached = 0.0, -math.inf
+    for start, end in sorted(spans):
+        total, reached = total + max(0.0, end - max(start, reached)), max(reached, end)
+    return total
+
+
+def measure(name: str, sampler: str, arguments: argparse.Namespace) -> dict[str, Any]:
+    import jax
+
+    posterior = POSTERIORS[name]()
+    posterior = posterior._replace(cap=math.ceil(posterior.cap * arguments.patience))
+    chains = arguments.chains or posterior.chains
+    jax.config.update("jax_enable_x64", not posterior.float32)
+    jax.block_until_ready(jax.numpy.zeros(1) + 1)
+    # A peer's warm-up is one call, which only the end of the process can stop.
+    signal.alarm(posterior.cap + 10)
+    if sampler == "unfunnel":
+        run = run_unfunnel(posterior, chains, arguments.ess, arguments.seed)
+    else:
+        run = run_peer(PEERS[sampler](posterior, chains, arguments.seed), arguments.ess, posterior.cap)
+    signal.alarm(0)
+    error = worst_error(run, posterior.quantiles())
+    row = {"chains": chains, "draws": run.draws.shape[1], "ess": run.ess, "worst_error": error}
+    row |= {"device": jax.devices()[0].device_kind, "spent": run.seconds}
+    if not error < TOLERATED or run.ess < min(PROJECTABLE, arguments.ess):
+        # It did not get there, so all that is known is that it needs longer.
+        outcome, more = "wrong" if run.ess >= PROJECTABLE else "capped", 0.0
+    else:
+        outcome = "reached" if run.ess >= arguments.ess else "projected"
+        more = 0.0 if sampler == "unfunnel" else run.sampling * (arguments.ess / run.ess - 1)
+    return row | {"outcome": outcome, "with": run.seconds + more, "without": run.without_compiling + more}
+
+
+def worst_error(run: Run, quantiles: dict[int, np.ndarray]) -> float:
+    """In standard errors, which come from the spread between the chains."""
+    worst = 0.0
+    for coordinate, values in quantiles.items() if run.draws.shape[1] else ():
+        shares = (run.draws[:, :, coordinate, None] < values).mean(axis=1)
+        independent = np.sqrt(np.multiply(QUANTILES, np.subtract(1, QUANTILES)) / run.draws[..., 0].size)
+        errors = np.maximum(shares.std(axis=0, ddof=1) / math.sqrt(len(shares)), independent)
+        worst = max(worst, float((np.abs(shares.mean(axis=0) - QUANTILES) / errors).max()))
+    return worst
+
+
+def cell(row: dict[str, Any], key: str) -> str:
+    if row["outcome"] == "reached":
+        return output.figure(row[key])
+    return f"{'> ' * (row['outcome'] != 'projected')}{output.figure(row[key])} ({row['outcome']})"
+
+
+def report(rows: list[dict[str, Any]], wanted: float) -> None:
+    names = list(dict.fromkeys(row["posterior"] for row in rows))
+    samplers = list(dict.fromkeys(row["sampler"] for row in rows))
+    found = {(row["posterior"], row["sampler"]): row for row in rows}
+    for key in ("with", "without"):
+        lines, gains = [], []
+        for name in names:
+            ours, *peers = (found[name, sampler] for sampler in samplers)
+            best = min((peer[key] for peer in peers if math.isfinite(peer[key])), default=math.nan)
+            gains.append(best / ours[key] if ours["outcome"] == "reached" else math.nan)
+            lines.append([name, *(cell(row, key) for row in (ours, *peers)), output.times(gains[-1])])
+        mean = statistics.geometric_mean(gains) if all(map(math.isfinite, gains)) else None
+        output.print_table(
+            f"Seconds to {wanted:,.0f} effective draws, {key} compilation",
+            ["Posterior", *samplers, "Gain on the better peer"],
+            [*lines, ["Geometric mean", *[""] * len(samplers), output.times(mean)]],
+            "A capped or wrong peer counts as finished when it was stopped, so such a gain is a lower bound.",
+        )
+    figures: dict[str, Callable[[Any], Any]] = {
+        "chains": str,
+        "draws": str,
+        "ess": output.figure,
+        "worst_error": output.figure,
+    }
+    output.print_table(
+        "The draws",
+        [
+            "Posterior",
+            "Sampler",
+            "Chains",
+            "Draws a chain",
+            "Least ESS",
+            "Worst quantile, in standard errors",
+        ],
+        [
+            [
+                row["posterior"],
+                row["sampler"],
+                *(show(row[key]) if key in row else "–" for key, show in figures.items()),
+            ]
+            for row in rows
+        ],
+        f"Device: {', '.join({row['device'] for row in rows if 'device' in row})}. {output.machine()}",
+    )
+
+
+def main() -> None:
+    parser = output.command_line("many_chains", __doc__)
+    parser.add_argument("--only", nargs="+", choices=POSTERIORS, default=list(POSTERIORS), help="posteriors")
+    parser.add_argument("--peers", nargs="*", choices=PEERS, default=list(PEERS), help="other samplers")
+    parser.add_argument("--chains", type=int, help="chains for every posterior, in place of its own number")
+    parser.add_argument("--ess", type=float, default=10_000, help="the least bulk and tail ESS to reach")
+    parser.add_argument("--patience", type=float, default=1.0, help="multiplies every time cap")
+    parser.add_argument("--seed", type=int, default=1, help="seed of every run")
+    arguments = parser.parse_args()
+    rows = []
+    for name in arguments.only:
+        for sampler in ("unfunnel", *arguments.peers):
+            worker = Worker(["jax", "unfunnel.run.in_lockstep", "numpyro.infer", "blackjax", "optax"])
+            try:
+                row = worker.call(measure, name, sampler, arguments)
+            except CappedError:
+                cap = POSTERIORS[name]().cap * arguments.patience
+                row = {"outcome": "capped", "with": cap + 10, "without": cap}
+            except CrashedError as error:
+                row = {"outcome": "crashed", "with": math.nan, "without": math.nan, "error": str(error)}
+            rows.append({"posterior": name, "sampler": sampler} | row)
+            output.note(str(rows[-1]))
+    output.save(arguments, rows)
+    report(rows, arguments.ess)
+
+
+if __name__ == "__main__":
+    main()

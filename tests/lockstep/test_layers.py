@@ -1,0 +1,118 @@
+"""The map and the integrator against the native engine's."""
+
+import functools
+
+import numpy as np
+import pytest
+
+jax = pytest.importorskip("jax")
+
+from kernel.harness import points_at, python_system
+from kernel.maps import random_map
+from lockstep.densities import batched, funnel
+
+import unfunnel as uf
+from unfunnel.kernel import integrator
+from unfunnel.kernel.layers import CHILD, FACTOR, NONE, TERM, Funnels, identity_map
+from unfunnel.kernel.system import WHITENED_LOG_DENSITY, view
+from unfunnel.kernel.transform import unwhiten, whiten, whiten_with_jacobian
+from unfunnel.lockstep import refit
+from unfunnel.lockstep.layers import forward
+from unfunnel.lockstep.orbits import leapfrog, parts
+from unfunnel.lockstep.tables import MOST_LEVELS, Room, levels, tabulate, usual_room
+from unfunnel.warmup.choice import split_chains
+
+
+@jax.jit
+def through(tables, whitened, gradients):
+    positions, log_jacobians, pull_back = forward(tables, whitened.T)
+    return positions.T, log_jacobians, pull_back(gradients.T).T
+
+
+def assert_agrees(map, room):
+    whitened, gradients = np.random.default_rng(0).normal(size=(2, 20, len(map.affine.centre)))
+    expected = unwhiten(map, whitened)
+    _, forces, log_jacobians = whiten_with_jacobian(map, expected, gradients)
+    assert np.isfinite(forces).all()
+    with jax.enable_x64(True):
+        found = through(tabulate(map, room)[0], whitened, gradients)
+    for ours, theirs in zip(found, (expected, log_jacobians, forces), strict=True):
+        np.testing.assert_allclose(ours, theirs, rtol=1e-9, atol=1e-10)
+
+
+def descent(parents):
+    """A map in which coordinate `i + 1` is normal about `parents[i]`, with a scale of `exp(x[0] / 4)`."""
+    dim = len(parents) + 1
+    terms = [term for parent in parents for term in ((0, NONE, 1.0), (0, parent, 0.9))]
+    children = [(i + 1, 2 * i, 2 * i + 1, 2 * i + 2, 1) for i in range(dim - 1)]
+    factors = np.array([(0, NONE, -0.5, 0.0, 0.0, 0)], FACTOR)
+    funnels = Funnels(np.zeros(dim), np.array(children, CHILD), factors, np.array(terms, TERM))
+    return identity_map(dim)._replace(funnels=funnels)
+
+
+@pytest.mark.parametrize("sizes", [(0, 0, 0), (6, 0, 0), (0, 6, 0), (0, 0, 5), (3, 5, 5), (5, 2, 3)])
+@pytest.mark.parametrize("seed", range(3))
+def test_the_map_is_the_native_one(seed, sizes):
+    assert_agrees(random_map(seed, 6, *sizes), usual_room(6))
+
+
+def test_a_map_too_large_for_its_room_gets_more():
+    map, small = random_map(0, 6, 5, 3, 5), Room(width=2, features=2, direction_blocks=1, child_blocks=1)
+    grown = tabulate(map, small)[1]
+    assert all(after > before for after, before in zip(grown[1:], small[1:], strict=True))
+    assert tabulate(identity_map(6), grown)[1] == grown
+    assert_agrees(map, small)
+
+
+def test_siblings_share_blocks():
+    map = descent([NONE] + [1] * 38)
+    assert levels(map.funnels).tolist() == [1] + [2] * 38
+    assert tabulate(map, usual_room(40))[0].n_child_blocks == 1 + 3
+    assert_agrees(map, usual_room(40))
+
+
+def test_a_long_line_of_descent_is_cut_and_the_affine_layer_refitted():
+    deep = descent([NONE, *range(1, 39)])
+    whitened = np.random.default_rng(0).normal(size=(800, 40))
+    positions = unwhiten(deep, whitened)
+    # The gradients of the density that the deep map makes normal. The pull-back is affine in them.
+    base = whiten(deep, positions, 0 * positions)[1]
+    slopes = np.stack(
+        [whiten(deep, positions, 0 * positions + unit)[1] - base for unit in np.eye(40)], axis=2
+    )
+    gradients = np.linalg.solve(slopes, (-whitened - base)[..., None])[..., 0]
+    split = split_chains(positions.reshape(8, 100, 40), gradients.reshape(8, 100, 40), 0)
+    assert refit.judge(deep, split).divergence < 1e-12
+
+    cut = refit.shallow(deep, split, 0)
+    assert levels(deep.funnels).max() == 39
+    assert (levels(cut.funnels).max(), len(cut.funnels.children)) == (MOST_LEVELS, 38)
+    assert (
+        refit.judge(cut, split).divergence
+        < refit.judge(cut._replace(affine=deep.affine), split).divergence / 2
+    )
+    assert_agrees(cut, usual_room(40))
+
+
+def test_the_leapfrog_is_the_native_one():
+    model, map, rng = uf.targets.funnel(4), random_map(1, 4, 2, 3, 3), np.random.default_rng(0)
+    rows, sizes = points_at(model, map, rng.normal(0, 0.5, (5, 4))), np.array([0.1, -0.2, 0.3, 0.05, -0.15])
+    for row in rows:
+        view(row).momentum[:] = rng.normal(size=4)
+    start = np.array([[*row[:12], view(row).levels[WHITENED_LOG_DENSITY]] for row in rows]).T
+    with jax.enable_x64(True):
+        steps = jax.jit(functools.partial(leapfrog, batched(funnel)))
+        end = jax.device_get(steps(tabulate(map, usual_room(4))[0], start, sizes, 3))
+
+    evaluator = model.evaluator()
+    system = python_system(evaluator, map)
+    for chain, row in enumerate(rows):
+        for _ in range(3):
+            integrator.leapfrog(system, row, row, sizes[chain], 1.0)
+        point = view(row)
+        found = *parts(end.phase[:, chain])[:3], end.site[:4, chain], end.site[4:8, chain]
+        np.testing.assert_allclose(found, point[:5], rtol=1e-9, atol=1e-11)
+        # The two log densities may differ by a constant, which the log Jacobian does not see.
+        np.testing.assert_allclose(
+            end.phase[-1, chain] - end.site[-1, chain], np.diff(point.levels), atol=1e-10
+        )
