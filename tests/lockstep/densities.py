@@ -1,7 +1,10 @@
-"""Log densities in JAX, for the engine's tests."""
+"""Log densities in JAX and a map, for the engine's tests."""
 
 import jax
 import jax.numpy as jnp
+import numpy as np
+
+from unfunnel.kernel.layers import CHILD, FACTOR, NONE, TERM, Funnels, identity_map
 
 
 def funnel(x):
@@ -18,6 +21,16 @@ def half_normal(x):
 
 def ring(x):
     return -0.5 * ((jnp.linalg.norm(x) - 5) / 0.2) ** 2
+
+
+def descent(parents):
+    """A map in which coordinate `i + 1` is normal about `parents[i]`, with a scale of `exp(x[0] / 4)`."""
+    dim = len(parents) + 1
+    terms = [term for parent in parents for term in ((0, NONE, 1.0), (0, parent, 0.9))]
+    children = [(i + 1, 2 * i, 2 * i + 1, 2 * i + 2, 1) for i in range(dim - 1)]
+    factors = np.array([(0, NONE, -0.5, 0.0, 0.0, 0)], FACTOR)
+    funnels = Funnels(np.zeros(dim), np.array(children, CHILD), factors, np.array(terms, TERM))
+    return identity_map(dim)._replace(funnels=funnels)
 
 
 def batched(density):

@@ -12,7 +12,7 @@ from kernel.maps import full_map
 from lockstep import densities
 
 import unfunnel as uf
-from unfunnel.kernel.layers import identity_map
+from unfunnel.kernel.layers import NONE, identity_map
 from unfunnel.lockstep import layers, orbits
 from unfunnel.lockstep.flock import Flock, Sites
 from unfunnel.lockstep.orbits import Orbit
@@ -85,9 +85,8 @@ def test_a_missing_reversibility_check_is_caught(monkeypatch):
 
 
 def test_a_missing_jacobian_is_caught(monkeypatch):
-    real = layers._apply_funnels
+    map, real = densities.descent([NONE, NONE]), layers._apply_funnels
+    assert_invariant(*move("funnel", 0.4, 2, 1, map, transitions=8)[:2])
     monkeypatch.setattr(layers, "_apply_funnels", lambda *arguments: (real(*arguments)[0], 0.0))
     with pytest.raises(AssertionError, match="drifted"):
-        assert_invariant(
-            *move("funnel", 0.4, 1, 1, full_map(3), fresh=True, transitions=8)[:2], least_moved=0.3
-        )
+        assert_invariant(*move("funnel", 0.4, 2, 1, map, fresh=True, transitions=8)[:2])

@@ -9,11 +9,11 @@ jax = pytest.importorskip("jax")
 
 from kernel.harness import points_at, python_system
 from kernel.maps import random_map
-from lockstep.densities import batched, funnel
+from lockstep.densities import batched, descent, funnel
 
 import unfunnel as uf
 from unfunnel.kernel import integrator
-from unfunnel.kernel.layers import CHILD, FACTOR, NONE, TERM, Funnels, identity_map
+from unfunnel.kernel.layers import NONE, identity_map
 from unfunnel.kernel.system import WHITENED_LOG_DENSITY, view
 from unfunnel.kernel.transform import unwhiten, whiten, whiten_with_jacobian
 from unfunnel.lockstep import refit
@@ -38,16 +38,6 @@ def assert_agrees(map, room):
         found = through(tabulate(map, room)[0], whitened, gradients)
     for ours, theirs in zip(found, (expected, log_jacobians, forces), strict=True):
         np.testing.assert_allclose(ours, theirs, rtol=1e-9, atol=1e-10)
-
-
-def descent(parents):
-    """A map in which coordinate `i + 1` is normal about `parents[i]`, with a scale of `exp(x[0] / 4)`."""
-    dim = len(parents) + 1
-    terms = [term for parent in parents for term in ((0, NONE, 1.0), (0, parent, 0.9))]
-    children = [(i + 1, 2 * i, 2 * i + 1, 2 * i + 2, 1) for i in range(dim - 1)]
-    factors = np.array([(0, NONE, -0.5, 0.0, 0.0, 0)], FACTOR)
-    funnels = Funnels(np.zeros(dim), np.array(children, CHILD), factors, np.array(terms, TERM))
-    return identity_map(dim)._replace(funnels=funnels)
 
 
 @pytest.mark.parametrize("sizes", [(0, 0, 0), (6, 0, 0), (0, 6, 0), (0, 0, 5), (3, 5, 5), (5, 2, 3)])

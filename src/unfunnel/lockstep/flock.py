@@ -1,6 +1,6 @@
 """All the chains of a run, on the devices, and what the host sees of them."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -20,8 +20,8 @@ class Sites(NamedTuple):
     gradients: Floats
     levels: Floats
 
-    def of(self, chosen: object) -> "Sites":
-        return Sites(*(array[chosen] for array in self))  # type: ignore[index]
+    def of(self, chosen: Any) -> "Sites":
+        return Sites(*(array[chosen] for array in self))
 
 
 class Flock:

@@ -71,7 +71,7 @@ class Ledger:
     @property
     def count(self) -> int:
         """The draws that every chain has."""
-        return int(min(max(self.counts.min(), 0), self._most))
+        return int(min(max(int(self.counts.min()), 0), self._most))
 
     def discard(self, transitions: int) -> None:
         self.counts -= transitions

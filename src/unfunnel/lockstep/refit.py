@@ -45,7 +45,8 @@ def thinned_split(window: Sites, rng: np.random.Generator) -> Split:
     order = rng.permutation(chains)[:_MOST_ROWS]
     kept = min(rounds, _MOST_ROWS // len(order))
     chosen = np.arange(rounds - 1, -1, -(rounds // kept))[:kept][::-1]
-    return split_chains(*(array[np.ix_(chosen, order)].swapaxes(0, 1) for array in window[:2]), 0)
+    positions, gradients, _ = window.of(np.ix_(chosen, order))
+    return split_chains(positions.swapaxes(0, 1), gradients.swapaxes(0, 1), 0)
 
 
 def judge(map: Map, split: Split) -> Fit:
@@ -73,7 +74,7 @@ def shallow(map: Map, split: Split, data_size: int) -> Map:
         return map
     curved = ~np.isin(shapes.coordinate, funnels.children["coordinate"][~kept])
     unit = identity_map(len(funnels.origin))
-    layers = Map(unit.affine, Shapes(*(array[curved] for array in shapes)), _only(funnels, kept))
+    layers = Map(unit.affine, Shapes._make(array[curved] for array in shapes), _only(funnels, kept))
     inner = Split(Sample(*whiten(layers, *split.sample)), split.n_training)
     if not np.isfinite(inner.sample.gradients).all():
         return layers

@@ -27,6 +27,6 @@ def rounding_noise(flock: Flock, log_density: Callable[[Floats], float]) -> floa
 def rounding_message(noise: float) -> str:
     return (
         f"In float32, round-off puts an error of about {noise:.2g} into the log density, which spoils "
-        "acceptance whatever the step size. Leave out `float32=True`, or centre the data and parameters and drop "
-        "large constants from the density."
+        "acceptance whatever the step size. Leave out `float32=True`, or centre the data and parameters "
+        "and drop large constants from the density."
     )

@@ -30,7 +30,7 @@ from unfunnel.run.settings import Init, Settings, kept_variables
 from unfunnel.run.starting import find_start
 from unfunnel.run.stopping import Stop, why_stopped
 from unfunnel.run.workers import Threads
-from unfunnel.warmup.climb import Climb
+from unfunnel.warmup.climb import Climb, Site
 
 _STARTS = 8
 #: Rounds are queued for about this long, and for at most this many numbers.
@@ -54,7 +54,7 @@ def drive_in_lockstep(
                 stop.interrupt()
             return run.result([("partial", why_stopped(stop, 0))])
         shortfall = run.draw_enough(orbit)
-        return run.result(run.lag_notes() + [("partial", shortfall)] * bool(shortfall))
+        return run.result(run.lag_notes() + ([("partial", shortfall)] if shortfall else []))
 
 
 def shared_starts(inits: Sequence[Init | None]) -> Integers:
@@ -112,7 +112,8 @@ class _Run:
         with Threads(self.model, 1, self.stop) as threads:
             start = find_start(self.model, threads.evaluator, self.settings.seed, inits, None)
             rounds = Rounds(threads, self.stop, self.progress, None)
-            sites, scales = start.sites, np.ones((len(inits), self.model.dim))
+            sites: Sequence[Site] = start.sites
+            scales: Sequence[Floats] = [np.ones(self.model.dim)] * len(inits)
             try:
                 if self.settings.warmup != 0:
                     jobs = [Climb(*each) for each in zip(sites, start.random_states, strict=True)]
