@@ -19,6 +19,14 @@ def test_a_stan_model():
         uf.sample(stan, engine="jax")
 
 
+def test_a_pymc_model():
+    pymc = pytest.importorskip("pymc")
+    with pymc.Model() as model:
+        pymc.Normal("x")
+    with pytest.raises(InputError, match="needs a model from `from_jax` or `from_numpyro`"):
+        uf.sample(uf.from_pymc(model), engine="jax")
+
+
 def test_float32_in_the_native_engine():
     with pytest.raises(InputError, match='needs `engine="jax"`'):
         uf.sample(uf.targets.funnel(), float32=True)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -181,6 +182,24 @@ def test_superchains_in_separate_modes_are_reported_and_a_massless_one_restarted
     assert set(np.unique(modes)) == {-1, 0}
     assert "restart" in dict(json.loads(fit.attrs["notes"]))
     assert "rhat" in problems(fit)
+
+
+def test_nested_rhat_catches_groups_that_remember_their_starts(funnel):
+    unwarmed, warmed = sample(funnel, 1, warmup=0), sample(funnel, 1)
+    (finding,) = [each for each in uf.diagnose(unwarmed).findings if each.kind == "rhat"]
+    assert "nested R-hat" in finding.message
+    assert "rhat" not in problems(warmed)
+
+
+def test_one_stuck_chain_among_many_is_named(funnel):
+    starts = [{"y": -60.0 if chain == 7 else 0.0, "x": np.zeros(9)} for chain in range(256)]
+    fit = sample(funnel, 30, warmup=0, init=starts)
+    assert np.ptp(fit.posterior["y"][7].values) == 0
+    stuck = [each for each in uf.diagnose(fit).findings if each.kind == "stuck"]
+    named = re.findall(r"\d+", stuck[0].message)
+    assert "7" in named
+    assert len(named) < 5
+    assert not stuck[0].ok
 
 
 def test_until_ess_only_adds_draws(funnel):

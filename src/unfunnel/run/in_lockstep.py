@@ -17,6 +17,7 @@ from unfunnel.lockstep.orbits import Orbit
 from unfunnel.lockstep.program import program_for
 from unfunnel.lockstep.rounding import SPOILING, rounding_message, rounding_noise
 from unfunnel.lockstep.schedule import Warmup
+from unfunnel.lockstep.sticking import sticking_notes
 from unfunnel.lockstep.tables import usual_room
 from unfunnel.models.jax.base import JaxModel
 from unfunnel.run.blas import ONE_BLAS_THREAD
@@ -35,8 +36,6 @@ from unfunnel.warmup.climb import Climb, Site
 _STARTS = 8
 #: Rounds are queued for about this long, and for at most this many numbers.
 _QUEUED_SECONDS, _QUEUED_NUMBERS = 0.1, 2**21
-#: The run tells of its slowest chain once that takes this many times the least number of rounds.
-_LAGGING = 2.0
 
 
 def drive_in_lockstep(
@@ -54,7 +53,7 @@ def drive_in_lockstep(
                 stop.interrupt()
             return run.result([("partial", why_stopped(stop, 0))])
         shortfall = run.draw_enough(orbit)
-        return run.result(run.lag_notes() + ([("partial", shortfall)] if shortfall else []))
+        return run.result(run.sticking() + ([("partial", shortfall)] if shortfall else []))
 
 
 def shared_starts(inits: Sequence[Init | None]) -> Integers:
@@ -175,17 +174,11 @@ class _Run:
             affordable = max(1, int(rounds * _QUEUED_SECONDS / (time.perf_counter() - began)))
             self.progress.advance(ledger.count - before)
 
-    def lag_notes(self) -> list[tuple[str, str]]:
-        count, refined = self.ledger.count, self.ledger.stats()["refinement"] > 0
-        lag = self.flock.rounds / (self.n_warmup + count) if count else 1.0
-        if lag < _LAGGING or not refined.any():
-            return []
-        text = (
-            f"{refined.mean():.1%} of the orbits had to be taken again with shorter steps, and "
-            f"{refined.mean(axis=1).max():.0%} in the worst chain. Waiting for the slowest made the run "
-            f"{lag:.1f} times as long. That adds no bias. The native engine does not wait."
+    def sticking(self) -> list[tuple[str, str]]:
+        count = self.ledger.count
+        return (
+            sticking_notes(self.ledger.stats(), self.flock.rounds / (self.n_warmup + count)) if count else []
         )
-        return [("refinement", text)]
 
     def result(self, ending: Notes) -> xr.DataTree:
         model, ledger = self.model, self.ledger
