@@ -26,7 +26,7 @@ from unfunnel.warmup.affine import (
     scale_sample,
     whiten_affine,
 )
-from unfunnel.warmup.funnels.search import MOST_ROWS, fit_funnels
+from unfunnel.warmup.funnels.search import fit_funnels, most_rows
 from unfunnel.warmup.methods import Metric
 from unfunnel.warmup.shapes import fit_shapes
 
@@ -129,12 +129,12 @@ def _curved(split: Split, funnels: Funnels, data_size: int) -> Candidate | None:
 
 def _telling_rows(training: Sample, map: Map) -> Sample:
     """As many draws as the search for funnels uses: a spread of them, and those that the map fits worst."""
-    count = len(training.positions)
-    if count <= MOST_ROWS:
+    count, most = len(training.positions), most_rows(training.positions.shape[1])
+    if count <= most:
         return training
     residuals = np.square(np.add(*whiten(map, *training))).sum(axis=1)
-    worst = np.argsort(residuals)[-MOST_ROWS // 5 :]
-    rows = np.union1d(worst, np.linspace(0, count - 1, MOST_ROWS - len(worst)).astype(int))
+    worst = np.argsort(residuals)[-most // 8 :]
+    rows = np.union1d(worst, np.linspace(0, count - 1, most - len(worst)).astype(int))
     return Sample(training.positions[rows], training.gradients[rows])
 
 

@@ -63,7 +63,8 @@ class Ensemble:
                 NO_TUNING if self.given_step else StepTuning(gain, self.method.target_acceptance, math.inf)
             )
         room = max(_LEAST_KEPT_DRAWS, _MOST_KEPT_NUMBERS // (self.model.dim * len(self.chains)))
-        every = math.ceil(count / room) if count >= 2 * _LEAST_KEPT_DRAWS else 1
+        # The longest stride that keeps this many, so that it can be told from the two counts.
+        every = count // (count // math.ceil(count / room)) if count >= 2 * _LEAST_KEPT_DRAWS else 1
         jobs = [
             Advance(chain._replace(transitions=0), map, orbit, count, tuning, every, every)
             for chain, map in zip(self.chains, maps, strict=True)

@@ -19,6 +19,17 @@ def is_drifting(levels: Floats, dim: int) -> bool:
     return bool(levels[half:].mean() - levels[:half].mean() > 1.5 * level_noise(dim) or len(set(levels)) <= 2)
 
 
+def arrival(levels: Floats, settled: int, dim: int) -> int:
+    """The first draw at which every chain's log density is like that of its last `settled` draws.
+
+    It may come from above too, out of a neck. `levels` has a row for each chain.
+    """
+    last = levels[:, -settled:]
+    margin = 2 * last.std(axis=1, keepdims=True) + 2 * level_noise(dim)
+    low, high = last.min(axis=1, keepdims=True) - margin, last.max(axis=1, keepdims=True) + margin
+    return int(((low <= levels) & (levels <= high)).all(axis=0).argmax())
+
+
 def runaway(sample: Sample) -> int | None:
     """A coordinate that has gone very far with nothing pulling it back, as in an improper posterior."""
     positions, gradients = sample

@@ -63,7 +63,7 @@ class Pool:
 
     def _refit(self, recent: list[Draws]) -> None:
         ensemble, model = self._ensemble, self._ensemble.model
-        self._split = split = self._history.add(recent, self._best.map.affine.scale)
+        self._split = split = self._history.add(recent, self._best.map)
         if self._history.disturbed:
             self._steady, self._stalls = min(self._steady, 2), 0
         previous = assess(self._best.map, split)

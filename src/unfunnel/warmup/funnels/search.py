@@ -18,16 +18,21 @@ from unfunnel.warmup.funnels.families import Families
 from unfunnel.warmup.funnels.pilot import Pilot, fly_pilots
 from unfunnel.warmup.funnels.regression import Columns, straighten
 
-LEAST_ROWS, MOST_ROWS = 40, 300
+LEAST_ROWS = 40
 _MOST_LOCATIONS = 12
 # Being a scale's parent counts as this many links, which puts a scale after its children.
 _SCALE_LINKS = 10
 
 
+def most_rows(dim: int) -> int:
+    """How many draws a search uses. With many coordinates, siblings make up for fewer."""
+    return min(max(200_000 // dim, 300), 800)
+
+
 def fit_funnels(sample: Sample) -> Funnels:
     """The layer that best straightens these draws. It may have no children."""
     count, dim = sample.positions.shape
-    rows = np.linspace(0, count - 1, min(count, MOST_ROWS)).astype(int)
+    rows = np.linspace(0, count - 1, min(count, most_rows(dim))).astype(int)
     origin = sample.positions.mean(axis=0)
     offsets, gradients = np.ones((2, dim + 1, len(rows)))
     offsets[:-1], gradients[:-1] = (sample.positions[rows] - origin).T, sample.gradients[rows].T
