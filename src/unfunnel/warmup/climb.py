@@ -2,7 +2,8 @@
 
 After Pathfinder (arXiv 2108.03782). The optimum itself will not do: a hierarchical density is
 unbounded in the neck, where there is no mass. A path that dives down one is taken back to its best
-point, and goes on with the coordinates that dived held still, so that the others can arrive.
+point, and goes on with the coordinates that dived held wide open, so that the others can arrive. They
+are then let go, and so come at the funnel from its mouth.
 """
 
 import math
@@ -11,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from unfunnel.arrays import Floats, Integers
+from unfunnel.arrays import Flags, Floats, Integers
 from unfunnel.jit import compiled, hot
 from unfunnel.kernel.chain import generator_at, state_of
 from unfunnel.kernel.system import call_model, copy, dot
@@ -26,7 +27,9 @@ from unfunnel.warmup.quasi_newton import (
     remember,
 )
 
-_MOST_PATHS, _MOST_ITERATIONS, _MOST_TRIALS = 4, 400, 60
+_MOST_DIVES, _MOST_ITERATIONS, _MOST_TRIALS = 3, 400, 60
+# How far back a coordinate that dived is put. On a log scale it is a factor of 20.
+_WIDENING = 3.0
 _ELBO_DRAWS, _MOST_ELBO_DRAWS = 2, 10
 # Down a neck the density gains what the volume loses, so the plain ELBO barely falls. This one does.
 _TEMPER = 0.7
@@ -43,12 +46,16 @@ class Site(NamedTuple):
 
 
 class _Best(NamedTuple):
-    """The iterate with the best ELBO so far, a draw from its approximation, and that one's variances."""
+    """The iterate with the best ELBO so far, a draw from its approximation, and that one's variances.
+
+    `gains` holds each coordinate's share of the rise in log density since.
+    """
 
     elbo: Floats
     iterate: Site
     draw: Site
     variances: Floats
+    gains: Floats
 
 
 class _Path(NamedTuple):
@@ -69,21 +76,31 @@ class Climb(NamedTuple):
 
     def run(self, density: Density, signals: Integers) -> tuple[Site, Floats, NDArray[np.uint64]]:
         dim, rng = len(self.site.position), generator_at(self.random_state)
-        best = _Best(np.array([-np.inf]), _clone(self.site), _clone(self.site), np.ones(dim))
-        free = np.ones(dim)
-        for _ in range(_MOST_PATHS):
-            path, memory = (
-                _Path(density, signals, _clone(best.iterate), _clone(self.site), free),
-                new_memory(dim),
-            )
-            memory.variances[:] = best.variances
-            _follow(path, memory, rng, best)
+        bests: list[_Best] = []
+
+        def follow(start: Floats, held: Flags) -> tuple[Site, Flags]:
+            """The end of one more path, and the coordinates that dived on it."""
+            here, trial, iterate, draw = (_clone(self.site) for _ in range(4))
+            trial.position[:] = start
+            best = _Best(np.array([-np.inf]), iterate, draw, np.ones(dim), np.zeros(dim))
+            memory = new_memory(dim)
+            _follow(_Path(density, signals, here, trial, 1.0 - held), memory, rng, best)
             if best.elbo[0] == -np.inf:
-                return path.here, np.sqrt(memory.variances), state_of(rng)
-            divers = _divers(best.iterate, path.here)
-            if not divers.any():
-                break
-            free[divers] = 0.0
+                best = best._replace(iterate=here, draw=here, variances=memory.variances)
+            bests.append(best)
+            return here, _divers(best, here)
+
+        held = np.zeros(dim, bool)
+        end, divers = follow(self.site.position, held)
+        while divers.any() and len(bests) <= _MOST_DIVES:
+            held |= divers
+            start = bests[-1].iterate.position
+            down = np.sign(end.position - start)
+            widened = down * (np.minimum(down * start, down * self.site.position) - _WIDENING)
+            end, divers = follow(np.where(divers, widened, start), held)
+        if held.any():
+            follow(end.position, np.zeros(dim, bool))
+        best = max(bests, key=lambda each: each.elbo[0])
         return best.draw, np.sqrt(best.variances), state_of(rng)
 
 
@@ -91,12 +108,12 @@ def _clone(site: Site) -> Site:
     return Site(*(part.copy() for part in site))
 
 
-def _divers(start: Site, end: Site) -> NDArray[np.bool_]:
-    """The coordinates whose steady slope gave much of a large rise, as a log scale's does down a neck."""
-    rise, move = end.level[0] - start.level[0], end.position - start.position
-    with np.errstate(over="ignore"):
-        gains = np.minimum(start.gradient * move, end.gradient * move)
-    return (gains > 0.1 * rise) & (rise > 0.5 * len(move) + 10)
+def _divers(best: _Best, end: Site) -> Flags:
+    """The coordinates that gave much of a large rise with no better ELBO, as a log scale does down a neck."""
+    rise = end.level[0] - best.iterate.level[0]
+    # Its children gain too, but with tiny moves.
+    far = np.abs(end.position - best.iterate.position) > 1
+    return far & (best.gains > 0.05 * rise) & (rise > 0.5 * len(best.gains) + 10)
 
 
 @hot
@@ -164,12 +181,16 @@ def _judge(path: _Path, memory: Memory, count: int, rng: np.random.Generator, be
         _copy_site(here, best.iterate)
         _copy_site(trial, best.draw)
         for i in range(dim):
-            best.variances[i] = width * width * memory.variances[i]
+            best.variances[i], best.gains[i] = width * width * memory.variances[i], 0.0
 
 
 @compiled
 def _follow(path: _Path, memory: Memory, rng: np.random.Generator, best: _Best) -> None:
+    """Climb from the position in `path.trial`."""
     here, trial, dim = path.here, path.trial, len(path.free)
+    if not _visit(path):
+        return
+    _copy_site(trial, here)
     slope, direction = np.empty(dim), np.empty(dim)
     count, next_look = 0, 1
     for iteration in range(_MOST_ITERATIONS):
@@ -183,6 +204,7 @@ def _follow(path: _Path, memory: Memory, rng: np.random.Generator, best: _Best) 
             for i in range(dim):
                 direction[i] = trial.position[i] - here.position[i]
                 slope[i] -= path.free[i] * trial.gradient[i]
+                best.gains[i] += 0.5 * (here.gradient[i] + trial.gradient[i]) * direction[i]
             count = remember(memory, count, direction, slope)
             _copy_site(trial, here)
         finished = not moved or (promised < _ENOUGH and count == len(memory.moves)) or promised < _ENOUGH**2

@@ -42,8 +42,13 @@ def runaway(sample: Sample) -> int | None:
 
 
 def log_mass(sample: Sample, levels: Floats, fallback: Floats) -> float:
-    """Roughly the log of the mass in a chain's region, up to a constant: its height and its width."""
-    return float(levels.mean() + np.log(scale_sample(sample, fallback).scale).sum())
+    """Roughly the log of the mass in a chain's region, up to a constant: its height and its width.
+
+    Widths come from the gradients where they can. In a neck the positions still wander, but all together.
+    """
+    with np.errstate(divide="ignore"):
+        widths = np.fmin(1 / sample.gradients.std(axis=0), scale_sample(sample, fallback).scale)
+    return float(levels.mean() + np.log(widths).sum())
 
 
 def are_apart(levels: Floats, dim: int) -> bool:

@@ -2,13 +2,16 @@
 
 import math
 
+import numpy as np
+
+from unfunnel.kernel.chain import Draws
 from unfunnel.kernel.integrator import Integrator
 from unfunnel.kernel.orbit import Orbit
 from unfunnel.warmup.efficiency import Jumps, cost, effective_share, worst_correlation
 
 # A little over a quarter turn, since rejections and slow directions both leave a positive correlation.
 QUARTER_TURN = 1.6
-_LONGEST_DURATION = 40.0
+_LONGEST_DURATION, _SHALLOWEST = 40.0, 5
 # Timed orbits can stick in a tail, from which NUTS gets out. So some of it always stays in the mix.
 _LEAST_NUTS, _TRIAL_NUTS = 0.08, 0.3
 
@@ -26,6 +29,21 @@ REFINED_NUTS = Orbit(
 def smoothness_target(orbit: Orbit) -> float:
     """High, as a step tuned in the bulk must serve in the tails too, and a rejection wastes a whole draw."""
     return 0.88 if orbit.nuts_share == 1 else 0.95
+
+
+def bounded(orbit: Orbit, trust: int, recent: list[Draws]) -> Orbit:
+    """The orbit with its cost held down, for a window under a map that may be poor where the chains go.
+
+    The bound eases as `trust` grows from 0, but stays near what the last window's transitions took.
+    """
+    depth = _SHALLOWEST + trust
+    if recent:
+        steps = np.mean([draws.records["whole_steps"].mean() for draws in recent])
+        depth = min(depth, max(_SHALLOWEST, math.ceil(math.log2(2 * steps + 1))))
+    halvings = min(orbit.integrator.max_halvings, 1 + trust)
+    return orbit._replace(
+        max_depth=min(orbit.max_depth, depth), integrator=orbit.integrator._replace(max_halvings=halvings)
+    )
 
 
 def _timed(duration: float, nuts_share: float) -> Orbit:

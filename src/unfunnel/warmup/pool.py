@@ -13,7 +13,7 @@ from unfunnel.warmup.efficiency import cost, measure_jumps
 from unfunnel.warmup.ensemble import Ensemble
 from unfunnel.warmup.history import History
 from unfunnel.warmup.methods import classical_orbit
-from unfunnel.warmup.orbits import REFINED_NUTS, final_orbit, next_orbit, smoothness_target
+from unfunnel.warmup.orbits import REFINED_NUTS, bounded, final_orbit, next_orbit, smoothness_target
 
 # A chain's window lengths when there are four chains or more. Fewer chains need longer ones.
 _WINDOWS = (10, 15, 25, 50, 100, 150)
@@ -46,13 +46,7 @@ class Pool:
             count = self._next_window(turn)
             if not count:
                 break
-            # While the map may be poor, bound what a transition can cost.
-            reach = max(self._steady, turn // 2)
-            halvings = min(self._orbit.integrator.max_halvings, 1 + reach)
-            orbit = self._orbit._replace(
-                max_depth=min(self._orbit.max_depth, 5 + reach),
-                integrator=self._orbit.integrator._replace(max_halvings=halvings),
-            )
+            orbit = bounded(self._orbit, max(self._steady, turn // 2), recent)
             recent = self._advance(self._best.map, orbit, count, gain=min(1.5, 20 / count))
             self._steady += 1
         return self._freeze()
