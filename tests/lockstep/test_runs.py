@@ -76,7 +76,8 @@ def test_the_funnels_neck_with_one_compilation_for_all_maps(funnel, monkeypatch)
     assert (fit.attrs["superchains"], fit.attrs["partial"]) == (8, 0)
 
 
-def test_centred_eight_schools():
+@pytest.mark.parametrize("float32", [False, True])
+def test_centred_eight_schools(float32):
     numpyro = pytest.importorskip("numpyro")
     laws = numpyro.distributions
 
@@ -88,7 +89,7 @@ def test_centred_eight_schools():
             )
 
     data = np.array([[28.0, 8, -3, 7, -1, 1, 18, 12], [15.0, 10, 16, 11, 9, 11, 10, 18]])
-    fit = sample(uf.from_numpyro(schools, *data), log_likelihood=True)
+    fit = sample(uf.from_numpyro(schools, *data), log_likelihood=True, float32=float32)
     assert_mean(fit.posterior["mu"], 4.397, 0.05)
     assert_mean(fit.posterior["tau"], 3.598, 0.05)
     assert_mean(fit.posterior["tau"] < 0.5, 0.101, 0.004)

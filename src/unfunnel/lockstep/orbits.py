@@ -127,7 +127,7 @@ def take_round(
     fresh, checking, setting_out = search.rounds == 0, search.found > 0, search.done == 0
     current = current._replace(phase=_stack(whitened, jnp.where(fresh, normals[:-2], momentum), force, level))
     stretch = jnp.where(fresh, 1 + orbit.jitter * (2 * shake - 1), search.stretch)
-    pieces = jnp.left_shift(1, search.halvings.astype(int))
+    pieces = jnp.left_shift(1, search.halvings.astype(jnp.int32))
     size = 2 * jnp.tan(0.5 * orbit.turn * stretch / pieces)
     start = jnp.where(setting_out, jnp.where(checking, proposal.phase, current.phase), chains.moving)
     end = leapfrog(density, tables, start, jnp.where(checking, -size, size), orbit.n_steps)

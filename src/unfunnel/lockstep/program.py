@@ -13,6 +13,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from unfunnel.errors import InputError
 from unfunnel.kernel.layers import identity_map
+from unfunnel.lockstep.narrowing import evaluate_narrowly, narrow
 from unfunnel.lockstep.orbits import Chains, Orbit, Point, Search, take_round
 from unfunnel.lockstep.tables import Room, tabulate
 from unfunnel.models.jax.base import TRACING, JaxModel
@@ -54,16 +55,22 @@ class Program:
         self._compiled: dict[Room, Future[Any]] = {}
         batched = jax.vmap(jax.value_and_grad(model.log_density), in_axes=1, out_axes=(0, 1))
         with TRACING, self.settings():
-            traced = jax.make_jaxpr(batched)(jax.ShapeDtypeStruct((model.dim, chains), dtype))
+            traced = jax.make_jaxpr(batched)(jax.ShapeDtypeStruct((model.dim, chains), np.float64))
+            single = dtype is np.float32
+            self._density = functools.partial(
+                evaluate_narrowly if single else jax.core.eval_jaxpr, traced.jaxpr
+            )
             # As arguments, the data cost the compiler nothing. As constants they would be folded and copied.
-            self._density, self._data = traced.jaxpr, jax.device_put(list(traced.consts), self._whole)
+            self._data = jax.device_put(
+                [narrow(each) if single else each for each in traced.consts], self._whole
+            )
 
     @contextmanager
     def settings(self) -> Iterator[None]:
         """For this thread only. By default a GPU multiplies float32 matrices with 10 bits of precision."""
         try:
             with (
-                jax.enable_x64(self.dtype is np.float64),
+                jax.enable_x64(True),
                 jax.default_matmul_precision("highest"),
                 jax.numpy_rank_promotion("allow"),
                 jax.numpy_dtype_promotion("standard"),
@@ -150,4 +157,4 @@ class Program:
 
 
 def _round(density: Any, data: list[Any], *arguments: Any) -> Any:
-    return take_round(lambda position: tuple(jax.core.eval_jaxpr(density, data, position)), *arguments)
+    return take_round(lambda position: tuple(density(data, position)), *arguments)
