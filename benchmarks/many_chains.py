@@ -4,19 +4,21 @@ Every sampler gets the same JAX function, precision and number of chains, in a p
 """
 
 import argparse
+import importlib
 import math
-import signal
+import multiprocessing
 import statistics
 import time
 import warnings
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor, wait
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from benchmarks import output
 from benchmarks.vectorised import PEERS, POSTERIORS, QUANTILES, Posterior
-from benchmarks.workers import CappedError, CrashedError, Worker
+from benchmarks.workers import CrashedError, Worker
 
 #: A peer that reaches its cap has its time projected from its pace so far, given this many effective draws.
 PROJECTABLE = 400
@@ -31,7 +33,8 @@ class Run(NamedTuple):
     ess: float
     seconds: float
     without_compiling: float
-    sampling: float
+    sampling: float = 0.0
+    cut_short: float = 0.0
 
 
 def least_ess(draws: np.ndarray) -> float:
@@ -40,52 +43,67 @@ def least_ess(draws: np.ndarray) -> float:
     return float(np.nan_to_num(mixing(draws.astype(float)).ess).min())
 
 
-def run_unfunnel(posterior: Posterior, chains: int, wanted: float, seed: int) -> Run:
+def run_unfunnel(posterior: Posterior, chains: int, wanted: float, seed: int, cap: float) -> Run:
     """The whole call, with its own looks at the ESS and its verdict. A second call compiles nothing."""
     import unfunnel as uf
 
     warnings.simplefilter("ignore", uf.SamplingWarning)
     # The native parts are compiled once for a machine, and that is left out, as imports are.
-    signal.alarm(0)
     uf.sample(uf.targets.eight_schools(), 100, seed=seed, until_ess=10)
-    signal.alarm(4 * posterior.cap)
-    options = {"chains": chains, "seed": seed, "until_ess": wanted, "float32": posterior.float32}
+    options = {"chains": chains, "seed": seed, "until_ess": wanted, "max_seconds": cap}
+    options |= {"engine": "jax", "float32": posterior.float32, "progress": False}
     model, seconds = None, []
     for _ in range(2):
         began = time.perf_counter()
         model = model or uf.from_jax(posterior.log_density, np.zeros(posterior.dim))
-        fit = uf.sample(model, math.ceil(wanted / chains), engine="jax", progress=False, **options)
+        fit = uf.sample(model, math.ceil(wanted / chains), **options)
         seconds.append(time.perf_counter() - began)
     draws = fit.posterior["x"].values
-    return Run(draws, least_ess(draws), *seconds, math.nan)
+    return Run(draws, least_ess(draws), *seconds)
 
 
 def run_peer(blocks: Iterator[np.ndarray], wanted: float, cap: float) -> Run:
-    """The clock stops while the ESS is computed, and runs only to the first draw that would have sufficed."""
-    import jax
-
-    spans: list[tuple[float, float]] = []
-    jax.monitoring.register_event_time_span_listener(
-        lambda event, start, end, **_: spans.append((start, end)) if "/compile/" in event else None
-    )
-    parts, clock, sampling, ess, looked = [], 0.0, 0.0, 0.0, 0.0
+    """The clock stops while the ESS is computed, and at `cap` even in the middle of a block."""
+    spans, pool = _compilations(), ThreadPoolExecutor(1)
+    parts: list[np.ndarray] = []
+    clock = sampling = looked = ess = 0.0
     while ess < wanted and clock < cap:
         began, compiling = time.perf_counter(), _covered(spans)
-        parts.append(next(blocks))
+        # A peer's warm-up can be one call, which only the end of the process stops.
+        finished = wait([block := pool.submit(next, blocks)], cap - clock).done
         clock += (seconds := time.perf_counter() - began)
+        if not finished:
+            break
+        parts.append(block.result())
         sampling += (seconds - _covered(spans) + compiling) * (len(parts) > 1)
-        if clock >= cap or (
-            sampling > 1.25 * looked and sum(map(np.size, parts)) >= wanted * parts[0].shape[2]
-        ):
-            ess, looked = least_ess(np.concatenate(parts, axis=1)) if parts[1:] else 0.0, sampling
-    return Run(np.concatenate(parts, axis=1), ess, clock, clock - _covered(spans), sampling)
+        if sampling > 1.25 * looked and sum(part[..., 0].size for part in parts) >= wanted / 2:
+            ess, looked = least_ess(np.concatenate(parts, axis=1)), sampling
+    running = clock - _covered(spans)
+    draws = np.concatenate(parts, axis=1) if parts else np.empty((0, 0, 1))
+    # A block that was cut short gave no draws, so a projection must not count its time.
+    return Run(draws, least_ess(draws), clock, running, sampling, 0.0 if finished else seconds)
 
 
-def _covered(spans: list[tuple[float, float]]) -> float:
-    """The length of the spans' union, since tracing nests."""
-    total, reached = 0.0, -math.inf
-    for start, end in sorted(spans):
-        total, reached = total + max(0.0, end - max(start, reached)), max(reached, end)
+def _compilations() -> dict[float, float]:
+    """When each tracing, lowering or compilation from now on began and ended. Infinite until it has."""
+    import jax
+
+    spans: dict[float, float] = {}
+
+    def note(event: str, start: float, end: float = math.inf, **_: Any) -> None:
+        if "/compile/" in event:
+            spans[start] = end
+
+    jax.monitoring.register_scalar_listener(note)
+    jax.monitoring.register_event_time_span_listener(note)
+    return spans
+
+
+def _covered(spans: dict[float, float]) -> float:
+    """The length of the spans' union so far, since tracing nests."""
+    total, reached, now = 0.0, -math.inf, time.time()
+    for start, end in sorted(spans.copy().items()):
+        total, reached = total + max(0.0, min(end, now) - max(start, reached)), max(reached, end)
     return total
 
 
@@ -93,27 +111,42 @@ def measure(name: str, sampler: str, arguments: argparse.Namespace) -> dict[str,
     import jax
 
     posterior = POSTERIORS[name]()
-    posterior = posterior._replace(cap=math.ceil(posterior.cap * arguments.patience))
-    chains = arguments.chains or posterior.chains
     jax.config.update("jax_enable_x64", not posterior.float32)
+    # Importing BlackJAX starts JAX's threads, so it cannot be done before this process is forked.
+    importlib.import_module("blackjax")
     jax.block_until_ready(jax.numpy.zeros(1) + 1)
-    # A peer's warm-up is one call, which only the end of the process can stop.
-    signal.alarm(posterior.cap + 10)
+    chains, cap = arguments.chains or posterior.chains, posterior.cap * arguments.patience
+    quantiles = posterior.quantiles()
     if sampler == "unfunnel":
-        run = run_unfunnel(posterior, chains, arguments.ess, arguments.seed)
+        run = run_unfunnel(posterior, chains, arguments.ess, arguments.seed, cap)
     else:
-        run = run_peer(PEERS[sampler](posterior, chains, arguments.seed), arguments.ess, posterior.cap)
-    signal.alarm(0)
-    error = worst_error(run, posterior.quantiles())
+        run = run_peer(PEERS[sampler](posterior, chains, arguments.seed), arguments.ess, cap)
+    error = worst_error(run, quantiles)
     row = {"chains": chains, "draws": run.draws.shape[1], "ess": run.ess, "worst_error": error}
     row |= {"device": jax.devices()[0].device_kind, "spent": run.seconds}
     if not error < TOLERATED or run.ess < min(PROJECTABLE, arguments.ess):
         # It did not get there, so all that is known is that it needs longer.
         outcome, more = "wrong" if run.ess >= PROJECTABLE else "capped", 0.0
+    elif sampler == "unfunnel":
+        outcome, more = "reached" if run.ess >= arguments.ess else "capped", 0.0
     else:
+        # This also gives back the time that a peer spent past the goal.
         outcome = "reached" if run.ess >= arguments.ess else "projected"
-        more = 0.0 if sampler == "unfunnel" else run.sampling * (arguments.ess / run.ess - 1)
+        more = run.sampling * (arguments.ess / run.ess - 1) - run.cut_short
     return row | {"outcome": outcome, "with": run.seconds + more, "without": run.without_compiling + more}
+
+
+def measure_apart(name: str, sampler: str, arguments: argparse.Namespace) -> dict[str, Any]:
+    worker = Worker(["jax", "unfunnel.run.in_lockstep", "numpyro.infer", "optax"])
+    try:
+        return worker.call(measure, name, sampler, arguments)
+    except CrashedError as error:
+        return {"outcome": "crashed", "with": math.nan, "without": math.nan, "error": str(error)}
+    finally:
+        # A capped peer is still at work, and would slow the next run.
+        for process in multiprocessing.active_children():
+            process.kill()
+            process.join()
 
 
 def worst_error(run: Run, quantiles: dict[int, np.ndarray]) -> float:
@@ -188,17 +221,12 @@ def main() -> None:
     parser.add_argument("--patience", type=float, default=1.0, help="multiplies every time cap")
     parser.add_argument("--seed", type=int, default=1, help="seed of every run")
     arguments = parser.parse_args()
+    # This fills the disk cache of the native parts.
+    measure_apart("funnel", "unfunnel", arguments)
     rows = []
     for name in arguments.only:
         for sampler in ("unfunnel", *arguments.peers):
-            worker = Worker(["jax", "unfunnel.run.in_lockstep", "numpyro.infer", "blackjax", "optax"])
-            try:
-                row = worker.call(measure, name, sampler, arguments)
-            except CappedError:
-                cap = POSTERIORS[name]().cap * arguments.patience
-                row = {"outcome": "capped", "with": cap + 10, "without": cap}
-            except CrashedError as error:
-                row = {"outcome": "crashed", "with": math.nan, "without": math.nan, "error": str(error)}
+            row = measure_apart(name, sampler, arguments)
             rows.append({"posterior": name, "sampler": sampler} | row)
             output.note(str(rows[-1]))
     output.save(arguments, rows)
