@@ -43,6 +43,11 @@ class Ensemble:
         return math.inf if self.length is None else self.length - self.spent
 
     @property
+    def room(self) -> int:
+        """The most draws that a window keeps of each chain."""
+        return max(_LEAST_KEPT_DRAWS, _MOST_KEPT_NUMBERS // (self.model.dim * len(self.chains)))
+
+    @property
     def given_step(self) -> float | None:
         return None if self.method is None else self.method.step_size
 
@@ -62,9 +67,8 @@ class Ensemble:
             tuning = (
                 NO_TUNING if self.given_step else StepTuning(gain, self.method.target_acceptance, math.inf)
             )
-        room = max(_LEAST_KEPT_DRAWS, _MOST_KEPT_NUMBERS // (self.model.dim * len(self.chains)))
         # The longest stride that keeps this many, so that it can be told from the two counts.
-        every = count // (count // math.ceil(count / room)) if count >= 2 * _LEAST_KEPT_DRAWS else 1
+        every = count // (count // math.ceil(count / self.room)) if count >= 2 * _LEAST_KEPT_DRAWS else 1
         jobs = [
             Advance(chain._replace(transitions=0), map, orbit, count, tuning, every, every)
             for chain, map in zip(self.chains, maps, strict=True)

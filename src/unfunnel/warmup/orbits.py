@@ -26,9 +26,12 @@ REFINED_NUTS = Orbit(
 )
 
 
-def smoothness_target(orbit: Orbit) -> float:
-    """High, as a step tuned in the bulk must serve in the tails too, and a rejection wastes a whole draw."""
-    return 0.88 if orbit.nuts_share == 1 else 0.95
+def smoothness_target(orbit: Orbit, divergence: float) -> float:
+    """High, as a step tuned in the bulk must serve in the tails too, and a rejection wastes a whole draw.
+
+    A very large divergence is a sum over many coordinates, and so is much the same in the tails.
+    """
+    return 0.88 if orbit.nuts_share == 1 else 0.85 + 0.1 / (1 + divergence / 300)
 
 
 def bounded(orbit: Orbit, trust: int, recent: list[Draws]) -> Orbit:

@@ -24,6 +24,8 @@ _FIRST_SEARCH, _THOROUGH_SEARCH = 3, 5
 _FITS_WELL, _EXACT = 0.5, 1e-6
 # A new map that cuts the divergence by less than this factor is no progress.
 _PROGRESS = 1.3
+# An affine map that has made none in this many refits is as good as it gets.
+_HOPELESS = 4
 _LAST_TRANSITIONS, _TRIAL_TRANSITIONS = 30, 80
 # Beyond this many gradients for each effective draw, a learned map must prove itself against a diagonal.
 _POOR_COST = 60.0
@@ -52,8 +54,8 @@ class Pool:
         return self._freeze()
 
     def _advance(self, map: Map, orbit: Orbit, count: int, gain: float) -> list[Draws]:
-        ensemble = self._ensemble
-        return ensemble.advance([map] * len(ensemble.chains), orbit, count, gain, smoothness_target(orbit))
+        ensemble, target = self._ensemble, smoothness_target(orbit, self._best.divergence)
+        return ensemble.advance([map] * len(ensemble.chains), orbit, count, gain, target)
 
     def _refit(self, recent: list[Draws]) -> None:
         ensemble, model = self._ensemble, self._ensemble.model
@@ -94,6 +96,8 @@ class Pool:
         ensemble = self._ensemble
         count = int(_WINDOWS[min(self._steady, len(_WINDOWS) - 1)] * max(1, 4 / len(ensemble.chains)) ** 0.75)
         if ensemble.length is None:
+            # Thinned draws would not show how the orbit mixes.
+            count = min(count, max(ensemble.room, _WINDOWS[3]))
             return 0 if turn >= _MOST_WINDOWS or self._is_tuned() else count
         room = int(ensemble.left) - max(min(ensemble.length // 6, _TRIAL_TRANSITIONS), 5)
         # A long warm-up need not refit as often, and a last window must not be a stub.
@@ -107,6 +111,8 @@ class Pool:
             return self._steady >= _ENOUGH_FOR_CURVED
         if divergence < (_EXACT if is_curved(map) else _FITS_WELL) and not len(map.shapes.skew):
             return self._steady >= _ENOUGH_FOR_AFFINE
+        if not is_curved(map) and self._stalls >= _HOPELESS:
+            return self._steady >= _THOROUGH_SEARCH
         return self._steady >= _ENOUGH_FOR_CURVED and (
             divergence < _FITS_WELL or self._stalls >= 1 + (divergence > 0.3 * self._ensemble.model.dim)
         )

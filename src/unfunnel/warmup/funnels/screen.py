@@ -13,6 +13,8 @@ from unfunnel.arrays import Floats, Integers
 # children, or be a neighbour in the model's order, which keeps the work linear.
 MOST_PAIRED = 1200
 _SHARED_SCALES, _SHARED_LOCATIONS, _BLOCKS = 3, 5, 24
+# A weaker correlation than this costs a sampler little.
+_STRONG = 0.35
 
 
 class Trends(NamedTuple):
@@ -82,20 +84,35 @@ def trends(signals: Floats, offsets: Floats) -> Trends:
     return Trends(parents, correlations * signal_spreads[:, None] / spreads[parents], correlations)
 
 
+def _forces(gradients: Floats) -> Floats:
+    """Tempered, as a funnel's few huge gradients would otherwise decide every correlation."""
+    squares = gradients**2
+    return _unit_rows(gradients / np.sqrt(squares + 4 * np.median(squares, axis=1, keepdims=True) + 1e-300))[
+        0
+    ]
+
+
 def likely_locations(offsets: Floats, gradients: Floats) -> Integers:
     """Gradients correlate where the precision matrix links two coordinates."""
     dim, own = len(offsets), np.arange(len(offsets))
-    # A funnel's few huge gradients would otherwise decide every correlation.
-    squares = gradients**2
-    forces, _ = _unit_rows(
-        gradients / np.sqrt(squares + 4 * np.median(squares, axis=1, keepdims=True) + 1e-300)
-    )
+    forces = _forces(gradients)
     shared = np.tile(np.argsort(-_reach(forces, forces), kind="stable")[:_SHARED_LOCATIONS], (dim, 1))
     if dim > MOST_PAIRED:
         return np.column_stack([(own - 1) % dim, (own + 1) % dim, shared])
     positions, _ = _unit_rows(offsets)
     by_force, by_position = _closest(forces, forces, 4), _closest(positions, positions, 3)
     return np.hstack([by_force[:, :2], by_position[:, :1], shared, by_force[:, 2:], by_position[:, 1:]])
+
+
+def is_promising(offsets: Floats, gradients: Floats) -> bool:
+    """Whether a search could find anything. With too many coordinates to pair, some must show a parent."""
+    if len(offsets) <= MOST_PAIRED:
+        return True
+    clear = max(5 / np.sqrt(offsets.shape[1]), _STRONG)
+    by_scale = trends(np.log(gradients**2 + 1e-300), offsets).correlations[:, 0]
+    forces = _forces(gradients)
+    by_neighbour = np.einsum("in,in->i", forces[1:], forces[:-1])
+    return bool((np.abs(by_scale) > clear).sum() >= 4 or (np.abs(by_neighbour) > clear).mean() > 0.05)
 
 
 def likely_bends(offsets: Floats) -> Integers:

@@ -17,6 +17,7 @@ from unfunnel.warmup.funnels.child import Conditional, Factor, factor_table
 from unfunnel.warmup.funnels.families import Families
 from unfunnel.warmup.funnels.pilot import Pilot, fly_pilots
 from unfunnel.warmup.funnels.regression import Columns, straighten
+from unfunnel.warmup.funnels.screen import is_promising
 
 LEAST_ROWS = 40
 _MOST_LOCATIONS = 12
@@ -37,7 +38,8 @@ def fit_funnels(sample: Sample) -> Funnels:
     offsets, gradients = np.ones((2, dim + 1, len(rows)))
     offsets[:-1], gradients[:-1] = (sample.positions[rows] - origin).T, sample.gradients[rows].T
     usable = count >= LEAST_ROWS and dim > 1 and np.isfinite(offsets.sum() + gradients.sum())
-    return _assemble(origin, _eliminate(Columns(offsets, gradients)) if usable else [])
+    promising = usable and is_promising(offsets[:-1], gradients[:-1])
+    return _assemble(origin, _eliminate(Columns(offsets, gradients)) if promising else [])
 
 
 def _eliminate(columns: Columns) -> list[Conditional]:
