@@ -32,6 +32,9 @@ class Factor(NamedTuple):
         exponents = (self.exponent, self.second_exponent)
         return [Factor(parent, exponent=each) for parent, each in zip(self.parents, exponents, strict=False)]
 
+    def times(self, other: "Factor") -> "Factor":
+        return self._replace(second_parent=other.parent, second_exponent=other.exponent)
+
     def power(self, power: float) -> "Factor":
         return Factor(*self[:2], self.exponent * power, self.second_exponent * power, self.floor)
 

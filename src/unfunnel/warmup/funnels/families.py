@@ -44,9 +44,11 @@ class Families:
         self, columns: Columns, spreads: Floats, pilots: Sequence[Pilot], remaining: Set[int]
     ) -> None:
         self._columns, self._spreads, self._pilots, self._remaining = columns, spreads, pilots, remaining
-        self._claims = Counter(scale.parent for pilot in pilots for scale in pilot.conditional.scales)
+        self._claims = Counter(
+            parent for pilot in pilots for scale in pilot.conditional.scales for parent in scale.parents
+        )
         self._popular: Counter[Factor] = Counter()
-        self._families: dict[tuple[frozenset[int], ...], _Family] = {}
+        self._families: dict[tuple[frozenset[tuple[int, ...]], ...], _Family] = {}
 
     def fit(self, child: int, locations: list[int], inherited: list[Factor]) -> Conditional | None:
         """The child's conditional, if it is worth having. `inherited` are the scales of its own children."""
@@ -74,7 +76,7 @@ class Families:
             return fit_child(self._columns, child, scales, roots(scales) + bends, locations, weights, USUAL)
 
         # A location parent has a floor of its own, so those with inherited scales are smaller families.
-        key = tuple(frozenset(factor.parent for factor in each) for each in (own, passed_on))
+        key = tuple(frozenset(factor.parents for factor in each) for each in (own, passed_on))
         family = self._families.get(key)
         if family is None or len(self._free(family.scales)) < len(family.scales):
             family = self._families[key] = _Family()

@@ -18,6 +18,8 @@ from unfunnel.warmup.funnels.screen import Trends, likely_bends, likely_location
 
 # A correlation is clear beyond this many standard errors.
 _CLEAR = 4.0
+# A fit that leaves this share of the gradient may lack a second scale.
+_POOR = 0.3
 
 
 class Pilot(NamedTuple):
@@ -48,8 +50,7 @@ def _first_pilots(columns: Columns, spreads: Floats) -> list[Pilot]:
     noise, squares = offsets.shape[1] ** -0.5, gradients**2
     sizes = trends(np.log(squares + 1e-300), offsets)
     slopes = sizes.slopes[:, :1] * (np.abs(sizes.correlations[:, :1]) > 3 * noise)
-    trend = np.exp(slopes * offsets[sizes.parents[:, 0]])
-    weights = (trend * (squares / trend).mean(axis=1, keepdims=True) + squares / 16) ** -0.5
+    weights = _weights(np.exp(slopes * offsets[sizes.parents[:, 0]]), squares)
     locations, bends = likely_locations(offsets, gradients).tolist(), likely_bends(offsets).tolist()
     pilots = []
     for child, rows in enumerate(_by_child(sizes)):
@@ -63,8 +64,24 @@ def _first_pilots(columns: Columns, spreads: Floats) -> list[Pilot]:
         suspects = _others(child, locations[child], columns)
         bent = (Factor(bends[child], bend=1),) if bends[child] != child else ()
         conditional = fit_child(columns, child, tuple(guesses[:1]), bent, suspects, weights[child], USUAL)
+        clear = [_usual(*row[:2], spreads[row[0]]) for row in rows if abs(row[2]) > _CLEAR * noise]
+        if len(pair := one_for_each_parent(clear)[:2]) == 2 and conditional.fit.misfit > _POOR:
+            product = _fit_product(columns, child, pair[0].times(pair[1]), suspects)
+            conditional = product if product.fit.misfit < 0.7 * conditional.fit.misfit else conditional
         pilots.append(Pilot(conditional, guesses, suspects))
     return pilots
+
+
+def _fit_product(columns: Columns, child: int, product: Factor, suspects: list[int]) -> Conditional:
+    """Under either of a product's two scales alone, the other leaves the gradient too wild to fit."""
+    trend = np.exp(sum(part.exponent * columns.offsets[part.parent] for part in product.parts))
+    weights = _weights(trend, columns.gradients[child] ** 2)
+    return fit_child(columns, child, (product,), (), suspects, weights, USUAL)
+
+
+def _weights(trend: Floats, squares: Floats) -> Floats:
+    """One over the spread of gradients whose squares follow a trend, and less for a wild one."""
+    return (trend * (squares / trend).mean(axis=-1, keepdims=True) + squares / 16) ** -0.5
 
 
 def _second_pilots(columns: Columns, spreads: Floats, firsts: list[Pilot]) -> list[Pilot]:

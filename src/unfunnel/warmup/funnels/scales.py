@@ -47,11 +47,8 @@ class ScaleSearch:
         first = self._scales[0]
         if len(self._scales) == 1 and first.second_parent == NONE and not self._is_exact():
             partners = [guess for guess in guesses if guess.parent != first.parent]
-            products = [
-                first._replace(second_parent=each.parent, second_exponent=each.exponent) for each in partners
-            ]
             self._consider(
-                [*((first, partner) for partner in partners), *((product,) for product in products)]
+                [*((first, each) for each in partners), *((first.times(each),) for each in partners)]
             )
         for index, scale in enumerate(self._scales):
             source = next((each for each in inherited if each.parents == scale.parents), None)

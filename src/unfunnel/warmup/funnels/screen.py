@@ -72,7 +72,7 @@ def trends(signals: Floats, offsets: Floats) -> Trends:
     shared = _shared_parents(signals, positions)
     parents = np.tile(shared, (dim, 1))
     if dim <= MOST_PAIRED:
-        parents = np.hstack([parents, _closest(signals, positions, 1)])
+        parents = np.hstack([parents, _closest(signals, positions, 2)])
     correlations = np.column_stack(
         [np.einsum("in,in->i", signals, positions[column]) for column in parents.T]
     )

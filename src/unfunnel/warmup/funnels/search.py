@@ -7,6 +7,7 @@ triangular however poor the fits.
 
 import math
 from collections import Counter
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -77,13 +78,23 @@ def _links(pilots: list[Pilot]) -> list[Counter[int]]:
 
 def _order(pilots: list[Pilot], links: list[Counter[int]]) -> list[int]:
     burdens = [len(linked) + pilot.misfit for linked, pilot in zip(links, pilots, strict=True)]
-    for pilot in pilots:
-        for factor in pilot.conditional.used_factors:
-            # Where two coordinates claim each other, the better explained one is the child.
-            parent = pilots[factor.parent]
-            if pilot.misfit < parent.misfit or not (factor.bend or parent.conditional.scales):
-                burdens[factor.parent] += _SCALE_LINKS
+    claims = [(child, parent) for child in range(len(pilots)) for parent in _claimed(pilots, child)]
+    for _, parent in claims:
+        burdens[parent] += _SCALE_LINKS
+    # However many links a child has, its scale comes later.
+    for child, parent in claims:
+        burdens[parent] = max(burdens[parent], burdens[child] + 1)
     return sorted(range(len(burdens)), key=burdens.__getitem__)
+
+
+def _claimed(pilots: list[Pilot], child: int) -> Iterator[int]:
+    """The parents of a coordinate's factors. Where two claim each other, the better explained is the child."""
+    pilot = pilots[child]
+    # Beside a scale whose exponent is still rough, a bend may only be making up for that.
+    for factor in pilot.conditional.scales or pilot.conditional.used_factors:
+        for parent in factor.parents:
+            if pilot.misfit < pilots[parent].misfit or not (factor.bend or pilots[parent].conditional.scales):
+                yield parent
 
 
 def _straighten(columns: Columns, spreads: Floats, conditional: Conditional) -> bool:
