@@ -13,7 +13,7 @@ from lockstep.densities import batched, descent, funnel
 
 import unfunnel as uf
 from unfunnel.kernel import integrator
-from unfunnel.kernel.layers import NONE, identity_map
+from unfunnel.kernel.layers import NONE, affine_map, diagonal_affine, identity_map
 from unfunnel.kernel.system import WHITENED_LOG_DENSITY, view
 from unfunnel.kernel.transform import unwhiten, whiten, whiten_with_jacobian
 from unfunnel.lockstep import refit
@@ -82,6 +82,16 @@ def test_a_long_line_of_descent_is_cut_and_the_affine_layer_refitted():
         < refit.judge(cut._replace(affine=deep.affine), split).divergence / 2
     )
     assert_agrees(cut, usual_room(40))
+
+
+def test_a_fault_too_small_for_a_refit_is_polished_away():
+    positions = np.random.default_rng(0).normal(size=(8, 50, 3))
+    split = split_chains(positions, -positions, 0)
+    present = refit.judge(affine_map(diagonal_affine(np.zeros(3), np.full(3, 1.02))), split)
+    assert not list(refit.better_fits(split, present, 0, True))
+    best = next(refit.polished(split, present, 0))
+    assert best.divergence < 1e-12 < present.divergence
+    assert not list(refit.polished(split, best, 0))
 
 
 def test_the_leapfrog_is_the_native_one():

@@ -95,6 +95,7 @@ def test_centred_eight_schools(float32):
     assert_mean(fit.posterior["tau"] < 0.5, 0.101, 0.004)
     assert_mean(fit.posterior["tau"] < 0.246, 0.05, 0.004)
     assert fit.log_likelihood["y"].shape == (256, 100, 8)
+    assert (fit.posterior["mu"] == fit.posterior["mu"].astype(np.float32)).all() == float32
     assert not problems(fit)
 
 
@@ -243,14 +244,6 @@ def test_ctrl_c_keeps_the_draws_so_far(funnel, in_warm_up, monkeypatch):
         fit.posterior["x"][:, :20], whole.posterior["x"][:, : 0 if in_warm_up else 20]
     )
     assert not [thread for thread in threading.enumerate() if thread.name.startswith("unfunnel")]
-
-
-def test_float32():
-    fit = sample(uf.from_jax(densities.funnel, np.zeros(10)), float32=True)
-    draws = fit.posterior["x"].values
-    np.testing.assert_array_equal(draws, draws.astype(np.float32))
-    assert_mean(draws[..., 0] < -4.9346, 0.05, 0.003)
-    assert not problems(fit)
 
 
 def test_round_off_in_float32_is_named():

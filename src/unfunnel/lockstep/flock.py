@@ -33,7 +33,7 @@ class Flock:
         self.program, self.chains, self.dim = program, program.chains, program.dim
         self.gradients = self.rounds = 0
         self._room = usual_room(self.dim)
-        self._key = np.random.SeedSequence(seed).generate_state(2)
+        self._rng = np.random.Generator(np.random.SFC64(np.random.SeedSequence(seed, spawn_key=(0,))))
 
     def place(self, map: Map, sites: Sites) -> bool:
         """Put the chains at these sites under a map, unless it cannot reach them all."""
@@ -52,11 +52,10 @@ class Flock:
 
     def advance(self, orbit: Orbit, rounds: int) -> tuple[Report, Sites]:
         """Both have a first axis of rounds. All are queued before any is awaited, to keep a GPU busy."""
-        on_device, made = self.program.put_orbit(orbit), []
+        orbit, made = self.program.cast(orbit), []
         with self.program.settings():
             for _ in range(rounds):
-                key = self._key ^ np.array(divmod(self.rounds, 2**32), np.uint32)
-                self._state, report = self._take_round(self._tables, on_device, self._state, key)
+                self._state, report = self._take_round(self._tables, orbit, self._state, self._noise())
                 self.rounds += 1
                 self.gradients += self.chains * int(orbit.n_steps)
                 made.append((report, self._state.current.site))
@@ -69,6 +68,13 @@ class Flock:
     def whitened(self) -> Floats:
         """The chains' whitened positions, as rows."""
         return parts(np.asarray(self._state.current.phase))[0].T.astype(np.float64)
+
+    def _noise(self) -> Floats:
+        """JAX's own generator is slow to compile. The host has to take in twice as many numbers anyway."""
+        noise: Any = np.empty((self.dim + 2, self.chains), self.program.dtype)
+        self._rng.standard_normal(out=noise[:-2], dtype=noise.dtype)
+        self._rng.random(out=noise[-2:], dtype=noise.dtype)
+        return noise
 
     def _split(self, stacked: Floats) -> Sites:
         rows = stacked.swapaxes(-1, -2)

@@ -65,7 +65,7 @@ def _rows(array: Array, indices: Array) -> Array:
 
 def _features(block: Block, offsets: Array) -> tuple[Array, Array]:
     """Each feature's factor and location."""
-    parent, second_parent, location = (_rows(offsets, source) for source in block.sources)
+    parent, second_parent, location = _rows(offsets, block.sources)
     exponent, second_exponent, floor, bend = block.factors[:, :, None]
     precision = 1 / (floor + jnp.exp(-exponent * parent - second_exponent * second_parent))
     return jnp.where(bend != 0, parent, precision), location
@@ -103,11 +103,9 @@ def _pull_back_funnels(tables: Tables, offsets: Array, gradient: Array) -> Array
         by_factor = by_feature * location
         by_power = by_factor * factor * (1 - floor * factor)
         by_parent = jnp.where(bend != 0, by_factor, exponent * by_power)
-        by_sources = by_parent, second_exponent * by_power, by_feature * factor
+        by_sources = jnp.stack([by_parent, second_exponent * by_power, by_feature * factor])
         own = slope * jnp.sqrt(variance)
         gradient = gradient.at[block.children].set(own, mode="drop", wrap_negative_indices=False)
-        for source, change in zip(block.sources, by_sources, strict=True):
-            gradient = gradient.at[source].add(change, mode="drop", wrap_negative_indices=False)
-        return gradient
+        return gradient.at[block.sources].add(by_sources, mode="drop", wrap_negative_indices=False)
 
     return lax.fori_loop(0, tables.n_child_blocks, pull_back_block, gradient)

@@ -39,7 +39,8 @@ def evaluate_narrowly(jaxpr: Any, constants: Sequence[Any], *arguments: Any) -> 
     values = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*constants, *arguments], strict=True))
 
     def read(atom: Any) -> Any:
-        return narrow(np.asarray(atom.val, atom.aval.dtype)) if isinstance(atom, Literal) else values[atom]
+        kind = atom.aval
+        return narrow(np.asarray(atom.val, kind.dtype)) if isinstance(atom, Literal) else values[atom]
 
     for equation in jaxpr.eqns:
         values.update(zip(equation.outvars, _apply(equation, list(map(read, equation.invars))), strict=True))
@@ -73,7 +74,7 @@ def _narrow_parameter(value: Any) -> Any:
     if isinstance(value, np.dtype):
         return _NARROW.get(value, value)
     if isinstance(value, Jaxpr | ClosedJaxpr):
-        types = [variable.aval for variable in getattr(value, "jaxpr", value).invars]
+        types: list[Any] = [variable.aval for variable in getattr(value, "jaxpr", value).invars]
         examples = [jax.ShapeDtypeStruct(each.shape, _NARROW.get(each.dtype, each.dtype)) for each in types]
         traced = jax.make_jaxpr(functools.partial(_evaluate_body, value))(*examples)
         return traced if isinstance(value, ClosedJaxpr) else traced.jaxpr

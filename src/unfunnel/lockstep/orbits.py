@@ -115,17 +115,18 @@ def _is_reversible(came_back: Array) -> Array:
 
 
 def take_round(
-    density: Density, tables: Tables, orbit: Orbit, chains: Chains, key: Array
+    density: Density, tables: Tables, orbit: Orbit, chains: Chains, noise: Array
 ) -> tuple[Chains, Array]:
-    """The chains one round on, and the stacked `Report`. `key` is the raw data of a Threefry key."""
+    """The chains one round on, and the stacked `Report`.
+
+    `noise` has a row of standard normals for each coordinate, and then two rows that are uniform on [0, 1).
+    """
     current, proposal, search = chains.current, chains.proposal, Search(*chains.search)
     whitened, momentum, force, level = parts(current.phase)
-    shape = (len(whitened) + 2, len(level))
-    normals = jax.random.normal(jax.random.wrap_key_data(key, impl="threefry2x32"), shape, level.dtype)
-    shake, coin = 0.5 + 0.5 * lax.erf(normals[-2:] * 0.5**0.5)
+    shake, coin = noise[-2:]
 
     fresh, checking, setting_out = search.rounds == 0, search.found > 0, search.done == 0
-    current = current._replace(phase=_stack(whitened, jnp.where(fresh, normals[:-2], momentum), force, level))
+    current = current._replace(phase=_stack(whitened, jnp.where(fresh, noise[:-2], momentum), force, level))
     stretch = jnp.where(fresh, 1 + orbit.jitter * (2 * shake - 1), search.stretch)
     pieces = jnp.left_shift(1, search.halvings.astype(jnp.int32))
     size = 2 * jnp.tan(0.5 * orbit.turn * stretch / pieces)

@@ -88,26 +88,26 @@ class Program:
         if room in self._compiled:
             return
         dim, chains = self.dim, self.chains
-        phase, site, search = (
+        phase, site, search, noise = (
             jax.ShapeDtypeStruct((rows, chains), self.dtype)
-            for rows in (3 * dim + 1, 2 * dim + 1, len(Search._fields))
+            for rows in (3 * dim + 1, 2 * dim + 1, len(Search._fields), dim + 2)
         )
         state = Chains(Point(phase, site), Point(phase, site), phase, search)
-        tables = self._cast(tabulate(identity_map(dim), room)[0])
-        orbit = self._cast(Orbit(np.zeros(chains), 1, 0.0, 0.0, 0))
+        tables = self.cast(tabulate(identity_map(dim), room)[0])
+        orbit = self.cast(Orbit(np.zeros(chains), 1, 0.0, 0.0, 0))
         function = jax.jit(
             functools.partial(_round, self._density),
-            in_shardings=(self._whole, self._whole, self._orbit, self._rows, self._whole),
+            in_shardings=(self._whole, self._whole, self._orbit, self._rows, self._rows),
             out_shardings=self._rows,
         )
         with self.settings():
-            lowered = function.lower(self._data, tables, orbit, state, np.zeros(2, np.uint32))
+            lowered = function.lower(self._data, tables, orbit, state, noise)
         pool = ThreadPoolExecutor(1, "unfunnel")
         self._compiled[room] = pool.submit(self._compile, lowered)
         pool.shutdown(wait=False)
 
     def compiled(self, room: Room) -> Any:
-        """A function of the tables, the orbit, the chains and a key. Call it within `settings`."""
+        """A function of the tables, the orbit, the chains and noise. Call it within `settings`."""
         self.prepare(room)
         try:
             return functools.partial(self._compiled[room].result(), self._data)
@@ -121,14 +121,13 @@ class Program:
     def put_rows(self, arrays: Any) -> Any:
         return self._put(arrays, self._rows)
 
-    def put_orbit(self, orbit: Orbit) -> Orbit:
-        return self._put(orbit, self._orbit)
-
     def _put(self, arrays: Any, sharding: Any) -> Any:
         with self.settings():
-            return jax.device_put(self._cast(arrays), sharding)
+            return jax.device_put(self.cast(arrays), sharding)
 
-    def _cast(self, arrays: Any) -> Any:
+    def cast(self, arrays: Any) -> Any:
+        """In the types that the round takes. Small arrays go to it faster like this than through a put."""
+
         def cast(array: Any) -> Any:
             return np.asarray(array, self.dtype if np.asarray(array).dtype.kind == "f" else np.int32)
 

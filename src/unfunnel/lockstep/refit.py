@@ -15,6 +15,8 @@ from unfunnel.warmup.choice import Candidate, Split, assess, choose_map, split_c
 _MOST_ROWS = 1000
 #: Under this divergence one step gives a nearly independent draw.
 _STRAIGHT = 0.2
+#: Under this one a map is exact but for round-off.
+_EXACT = 1e-8
 #: A refit replaces the map if it lowers the divergence this many times.
 _WORTHWHILE = 1.2
 #: A draw is wild at this many times the median divergence, and this share of them is few.
@@ -58,12 +60,24 @@ def judge(map: Map, split: Split) -> Fit:
 
 def better_fits(split: Split, present: Fit, data_size: int, search: bool) -> Iterator[Fit]:
     """The maps that are worth a change, best first. None is deeper than `MOST_LEVELS`."""
-    for candidate in choose_map(split, Candidate(present.map, np.inf), data_size, search):
-        if candidate.map is not present.map:
-            fit = judge(shallow(candidate.map, split, data_size), split)
-            tamer = present.wild > _FEW and fit.wild < present.wild / 2 and fit.gain_over(present) > 0.9
-            if tamer or fit.gain_over(present) > _WORTHWHILE:
+    for fit in _refits(split, present, data_size, search, thorough=False):
+        tamer = present.wild > _FEW and fit.wild < present.wild / 2 and fit.gain_over(present) > 0.9
+        if tamer or fit.gain_over(present) > _WORTHWHILE:
+            yield fit
+
+
+def polished(split: Split, present: Fit, data_size: int) -> Iterator[Fit]:
+    """Maps that are better at all, for the end of warm-up. A small fault in the bulk is large in a neck."""
+    if present.divergence > _EXACT:
+        for fit in _refits(split, present, data_size, search=True, thorough=True):
+            if fit.divergence < present.divergence and fit.wild <= present.wild:
                 yield fit
+
+
+def _refits(split: Split, present: Fit, data_size: int, search: bool, thorough: bool) -> Iterator[Fit]:
+    for candidate in choose_map(split, Candidate(present.map, np.inf), data_size, search, thorough):
+        if candidate.map is not present.map:
+            yield judge(shallow(candidate.map, split, data_size), split)
 
 
 def shallow(map: Map, split: Split, data_size: int) -> Map:

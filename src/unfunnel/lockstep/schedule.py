@@ -12,7 +12,7 @@ from unfunnel.errors import RunError
 from unfunnel.kernel.layers import affine_map, diagonal_affine, identity_map
 from unfunnel.lockstep.flock import Flock, Sites
 from unfunnel.lockstep.orbits import Orbit
-from unfunnel.lockstep.refit import Fit, better_fits, judge, thinned_split
+from unfunnel.lockstep.refit import Fit, better_fits, judge, polished, thinned_split
 from unfunnel.lockstep.tuning import MOST_STEPS, QUARTER_TURN, Tuner, efficiency
 from unfunnel.models.contract import Model
 from unfunnel.warmup.affine import Sample
@@ -120,7 +120,12 @@ class Warmup:
         split = thinned_split(window.later.of((slice(None), sound)), self._rng)
         previous, undisturbed = judge(flock.map, split), len(sound) == len(window.watched)
         if previous.is_straight and window.efficiency > 0.4:
-            return undisturbed and number > 0
+            settled = undisturbed and number > 0
+            # A straight map gives way only to a straighter one, so the step stays good.
+            for fit in polished(split, previous, self._model.data_size) if settled else ():
+                if flock.place(fit.map, flock.sites()):
+                    break
+            return settled
         if may_refit and self._adopt(
             better_fits(split, previous, self._model.data_size, number > 0), previous
         ):

@@ -22,7 +22,7 @@ from unfunnel.lockstep.tables import usual_room
 from unfunnel.models.jax.base import JaxModel
 from unfunnel.run.blas import ONE_BLAS_THREAD
 from unfunnel.run.collector import draw_width, thinning
-from unfunnel.run.precision import least_ess_of, next_look, why_hopeless
+from unfunnel.run.precision import least_ess_of, why_hopeless
 from unfunnel.run.progress import Progress
 from unfunnel.run.result import Notes, Unconstrained, build_result, result_attrs
 from unfunnel.run.room import draw_bytes, fits_in_memory, memory_bytes
@@ -66,6 +66,11 @@ def shared_starts(inits: Sequence[Init | None]) -> Integers:
     ]
     count = min(divisors, key=lambda count: abs(math.log(count / _STARTS)), default=_STARTS)
     return np.arange(chains) * count // chains
+
+
+def _next_look(count: int, ess: float, wanted: float) -> int:
+    """Many chains give a steady ESS, so the next look can aim just past the goal."""
+    return math.ceil(count * min(max(1.06 * wanted / max(ess, 1.0), 1.08), 3.0))
 
 
 class _Run:
@@ -156,7 +161,7 @@ class _Run:
                 return None
             if reason := why_hopeless(looks):
                 return f"`until_ess={wanted:g}` cannot be reached: {reason}."
-            goal = next_look(looks, wanted)
+            goal = _next_look(*looks[-1], wanted)
             # The chains that are ahead keep their draws, and growing the tables holds the old ones too.
             ahead = goal * int(self.ledger.counts.max()) // self.ledger.count
             if not fits_in_memory(3 * draw_bytes(self.kept, settings.chains, ahead)):
