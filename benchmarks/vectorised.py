@@ -29,7 +29,7 @@ def funnel() -> Posterior:
     def log_density(x: Any) -> Any:
         return -(x[0] ** 2) / 18 - 0.5 * jnp.sum(x[1:] ** 2) * jnp.exp(-x[0]) - 4.5 * x[0]
 
-    return Posterior(log_density, 10, lambda: {0: stats.norm.ppf(QUANTILES, scale=3)}, 128, 20)
+    return Posterior(log_density, 10, lambda: {0: stats.norm.ppf(QUANTILES, scale=3)}, 128, 40)
 
 
 def hierarchical_regression(groups: int = 40, rows: int = 400) -> Posterior:
@@ -62,7 +62,7 @@ def hierarchical_regression(groups: int = 40, rows: int = 400) -> Posterior:
         masses = [special.softmax(levels).sum(axis=1 - axis) for axis in range(2)]
         return {i: np.interp(QUANTILES, masses[i].cumsum() - masses[i] / 2, grids[i]) for i in range(2)}
 
-    return Posterior(log_density, 6 + groups, quantiles, 128, 25)
+    return Posterior(log_density, 6 + groups, quantiles, 128, 50)
 
 
 def logistic_regression(rows: int = 100_000, dim: int = 8) -> Posterior:
@@ -86,7 +86,7 @@ def logistic_regression(rows: int = 100_000, dim: int = 8) -> Posterior:
         sds = np.sqrt(np.diag(np.linalg.inv(precision)))
         return {i: stats.norm.ppf(QUANTILES, mode[i], sds[i]) for i in range(dim)}
 
-    return Posterior(log_density, dim, quantiles, 16, 50, float32=True)
+    return Posterior(log_density, dim, quantiles, 16, 110, float32=True)
 
 
 POSTERIORS = {each.__name__: each for each in (funnel, hierarchical_regression, logistic_regression)}
