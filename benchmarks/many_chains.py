@@ -66,7 +66,7 @@ def run_peer(blocks: Iterator[np.ndarray], wanted: float, cap: float) -> Run:
     """The clock stops while the ESS is computed, and at `cap` even in the middle of a block."""
     spans, pool = _compilations(), ThreadPoolExecutor(1)
     parts: list[np.ndarray] = []
-    clock = sampling = looked = ess = 0.0
+    clock = sampling = next_look = ess = 0.0
     while ess < wanted and clock < cap:
         began, compiling = time.perf_counter(), _covered(spans)
         # A peer's warm-up can be one call, which only the end of the process stops.
@@ -76,12 +76,14 @@ def run_peer(blocks: Iterator[np.ndarray], wanted: float, cap: float) -> Run:
             break
         parts.append(block.result())
         sampling += (seconds - _covered(spans) + compiling) * (len(parts) > 1)
-        if sampling > 1.25 * looked and sum(part[..., 0].size for part in parts) >= wanted / 2:
-            ess, looked = least_ess(np.concatenate(parts, axis=1)), sampling
+        if sampling > next_look and sum(part[..., 0].size for part in parts) >= wanted / 2:
+            ess = least_ess(np.concatenate(parts, axis=1))
+            # A look at millions of draws takes longer than making them.
+            next_look = sampling * min(max(wanted / max(ess, 1.0), 1.25), 6.0)
     running = clock - _covered(spans)
     draws = np.concatenate(parts, axis=1) if parts else np.empty((0, 0, 1))
     # A block that was cut short gave no draws, so a projection must not count its time.
-    return Run(draws, least_ess(draws), clock, running, sampling, 0.0 if finished else seconds)
+    return Run(draws, ess if ess >= wanted else least_ess(draws), clock, running, sampling, 0.0 if finished else seconds)
 
 
 def _compilations() -> dict[float, float]:

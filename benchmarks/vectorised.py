@@ -86,7 +86,7 @@ def logistic_regression(rows: int = 100_000, dim: int = 8) -> Posterior:
         sds = np.sqrt(np.diag(np.linalg.inv(precision)))
         return {i: stats.norm.ppf(QUANTILES, mode[i], sds[i]) for i in range(dim)}
 
-    return Posterior(log_density, dim, quantiles, 16, 110, float32=True)
+    return Posterior(log_density, dim, quantiles, 16, 100, float32=True)
 
 
 POSTERIORS = {each.__name__: each for each in (funnel, hierarchical_regression, logistic_regression)}
