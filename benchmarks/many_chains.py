@@ -83,7 +83,14 @@ def run_peer(blocks: Iterator[np.ndarray], wanted: float, cap: float) -> Run:
     running = clock - _covered(spans)
     draws = np.concatenate(parts, axis=1) if parts else np.empty((0, 0, 1))
     # A block that was cut short gave no draws, so a projection must not count its time.
-    return Run(draws, ess if ess >= wanted else least_ess(draws), clock, running, sampling, 0.0 if finished else seconds)
+    return Run(
+        draws,
+        ess if ess >= wanted else least_ess(draws),
+        clock,
+        running,
+        sampling,
+        0.0 if finished else seconds,
+    )
 
 
 def _compilations() -> dict[float, float]:
