@@ -11,11 +11,12 @@ from unfunnel.arrays import Flags, Floats
 from unfunnel.jit import compiled, hot
 from unfunnel.kernel.curve import curve, invert_curve
 from unfunnel.kernel.layers import Shapes
+from unfunnel.kernel.system import copy
 from unfunnel.warmup.affine import Sample, scale_sample
 
 _CENTRE, _LOG_SCALE, _SKEW, _LEFT, _RIGHT = range(5)
 _SIZE = 5
-_MOST_SKEW, _MOST_TAIL = 1.2, 1.5
+_MOST_SKEW, _MOST_TAIL, _HEAVY = 1.2, 1.5, 0.2
 # A curve must be this many squared standard errors from straight, and remove this much divergence.
 _SIGNIFICANT, _WORTHWHILE = 25.0, 0.004
 _ROUNDS, _NUDGE = 6, 1e-4
@@ -26,13 +27,29 @@ _QUANTILES, _OUTERMOST = 60, 12
 def fit_shapes(sample: Sample) -> Shapes:
     scaled = scale_sample(sample, np.ones(sample.positions.shape[1]))
     offsets, gradients = scaled.sample.positions, scaled.sample.gradients + scaled.mean_gradient
-    suspects = np.flatnonzero(_is_bent(offsets, gradients))
+    suspects = np.flatnonzero(_is_bent(offsets, gradients) | _has_wild_draws(offsets))
+    guesses = _guess_shapes(offsets.T[suspects])
     offsets, gradients, weights = _summarise(offsets.T[suspects], gradients.T[suspects])
-    fits = _fit_curves(np.ascontiguousarray(offsets), np.ascontiguousarray(gradients), weights)
+    fits = _fit_curves(np.ascontiguousarray(offsets), np.ascontiguousarray(gradients), weights, guesses)
     kept = fits[:, _SIZE] > _WORTHWHILE
     chosen, (centre, log_scale, *form) = suspects[kept], fits[kept, :_SIZE].T.copy()
     scale = scaled.scale[chosen]
     return Shapes(chosen, scaled.mean[chosen] + scale * centre, scale * np.exp(log_scale), *form)
+
+
+def _has_wild_draws(offsets: Floats) -> Flags:
+    """Tails so heavy that no polynomial shows them. A normal's mean square is 1.57 times its mean size²."""
+    return np.einsum("ni,ni->i", offsets, offsets) * len(offsets) > 3 * np.abs(offsets).sum(axis=0) ** 2
+
+
+def _guess_shapes(offsets: Floats) -> Floats:
+    """Shapes that match each row's quantiles at 0, ½ and 2 normal standard deviations, with no skew."""
+    lowest, low, middle, high, highest = np.quantile(offsets, [0.023, 0.309, 0.5, 0.691, 0.977], axis=1)
+    scale = high - low
+    left, right = (
+        np.clip(np.log(reach / (2 * scale)) / 2, 0, _MOST_TAIL) for reach in (middle - lowest, highest - middle)
+    )
+    return np.column_stack([middle, np.log(scale), np.zeros(len(scale)), left, right])
 
 
 def _summarise(offsets: Floats, gradients: Floats) -> tuple[Floats, Floats, Floats]:
@@ -133,12 +150,19 @@ def _step(shape: Floats, move: Floats, share: float, trial: Floats) -> None:
 
 
 @compiled
-def _fit_curves(offsets: Floats, gradients: Floats, weights: Floats) -> Floats:
+def _fit_curves(offsets: Floats, gradients: Floats, weights: Floats, guesses: Floats) -> Floats:
     """For each row of draws, its shape by Gauss-Newton, and then the divergence that this removes."""
     fits, trial = np.zeros((len(offsets), _SIZE + 1)), np.zeros(_SIZE)
     for index in range(len(offsets)):
         shape, values = fits[index], offsets[index].copy()
         first = best = _misfit(offsets[index], gradients[index], weights, shape, values)
+        # From a straight line, Gauss-Newton does not find its way to very heavy tails.
+        guessed = values.copy()
+        if max(guesses[index, _LEFT], guesses[index, _RIGHT]) > _HEAVY:
+            reached = _misfit(offsets[index], gradients[index], weights, guesses[index], guessed)
+            if reached < best:
+                best, values = reached, guessed
+                copy(guesses[index], shape)
         for _ in range(_ROUNDS):
             move, before = _newton_move(gradients[index], weights, shape, values), best
             for halvings in range(5):
