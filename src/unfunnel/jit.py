@@ -38,6 +38,12 @@ def hot(function: Function) -> Function:
     return cast(Function, register_jitable(_nrt=False, **_INLINED)(function))
 
 
+def hot_and_short(function: Function) -> Function:
+    """Like `hot`, for sums of a few scattered terms. Kept in order, they are not vectorised, which would
+    make them three times slower."""
+    return cast(Function, register_jitable(_nrt=False, **_INLINED | {"fastmath": {"contract"}})(function))
+
+
 def c_function(function: Callable[..., Any], signature: Any) -> ccallback.CFunc:
     """Compile a function now, or load it from the cache, and give it a C `address`."""
     callback = ccallback.CFunc(function, (signature.args, signature.return_type), {}, _OPTIONS)

@@ -16,7 +16,7 @@ def curve(value: float, skew: float, tail: float) -> tuple[float, float, float]:
     grown = math.expm1(skew * value)
     bent = grown / skew if skew != 0.0 else value
     rise = grown + 1.0
-    spread = (1.0 - _STRAIGHT) * math.exp(0.5 * tail * value * value)
+    spread = (1.0 - _STRAIGHT) * (math.exp(0.5 * tail * value * value) if tail != 0.0 else 1.0)
     pace = tail * value
     height = _STRAIGHT * value + spread * bent
     slope = _STRAIGHT + spread * (rise + pace * bent)

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from unfunnel.arrays import Floats
-from unfunnel.jit import compiled, hot
+from unfunnel.jit import compiled, hot, hot_and_short
 from unfunnel.kernel.layers import Funnels
 
 # A child narrower than this share of its own size spans only some dozens of floats. The model's
@@ -48,7 +48,7 @@ def factor_slopes(factor: Any, value: float) -> tuple[float, float]:
     return factor.exponent * slope, factor.second_exponent * slope
 
 
-@hot
+@hot_and_short
 def _conditional(terms: Any, child: Any, factors: Floats, offsets: Floats) -> tuple[float, float]:
     """A child's mean and width, given its parents."""
     precision = 0.0
@@ -103,7 +103,7 @@ def invert_funnels(funnels: Funnels, offsets: Floats, trace: FunnelTrace) -> Non
         offsets[child.coordinate] = (offsets[child.coordinate] - mean) / width
 
 
-@hot
+@hot_and_short
 def pull_back_funnels(funnels: Funnels, offsets: Floats, trace: FunnelTrace, gradient: Floats) -> None:
     """Turn a gradient in `y` into that of the log density and log Jacobian in `u`, in place."""
     sums = trace.factor_gradients

@@ -19,15 +19,21 @@ def is_drifting(levels: Floats, dim: int) -> bool:
     return bool(levels[half:].mean() - levels[:half].mean() > 1.5 * level_noise(dim) or len(set(levels)) <= 2)
 
 
-def arrival(levels: Floats, settled: int, dim: int) -> int:
-    """The first draw at which every chain's log density is like that of its last `settled` draws.
+def arrival(positions: Floats, levels: Floats, settled: int) -> int:
+    """The first draw at which every chain is like its last `settled` draws, in log density and in place.
 
-    It may come from above too, out of a neck. `levels` has a row for each chain.
+    The log density may come from above too, out of a neck. Both arrays are by chain and draw.
     """
     last = levels[:, -settled:]
-    margin = 2 * last.std(axis=1, keepdims=True) + 2 * level_noise(dim)
+    margin = 2 * last.std(axis=1, keepdims=True) + 2 * level_noise(positions.shape[2])
     low, high = last.min(axis=1, keepdims=True) - margin, last.max(axis=1, keepdims=True) + margin
-    return int(((low <= levels) & (levels <= high)).all(axis=0).argmax())
+    level = ((low <= levels) & (levels <= high)).all(axis=0)
+    low, high = positions[:, -settled:].min(axis=(0, 1)), positions[:, -settled:].max(axis=(0, 1))
+    middle, reach = (low + high) / 2, 1.1 * (high - low)
+    return next(
+        (int(draw) for draw in np.flatnonzero(level) if (np.abs(positions[:, draw] - middle) <= reach).all()),
+        0,
+    )
 
 
 def runaway(sample: Sample) -> int | None:

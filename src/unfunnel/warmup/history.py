@@ -9,7 +9,7 @@ from unfunnel.kernel.transform import whiten_with_jacobian
 from unfunnel.warmup.affine import Sample
 from unfunnel.warmup.choice import Split, is_curved, split_chains
 from unfunnel.warmup.ensemble import Ensemble
-from unfunnel.warmup.health import are_apart, arrival, log_mass, stragglers
+from unfunnel.warmup.health import are_apart, arrival, level_noise, log_mass, stragglers
 
 # Older draws may be this many times as many as the latest window's, and this many numbers in all.
 _OLDER, _MOST_NUMBERS = 1.5, 4_000_000
@@ -36,8 +36,9 @@ class History:
             older = max(min(room, self._kept[0].shape[1]), 1)
             pairs = zip(self._kept, kept, strict=True)
             kept = [np.concatenate([old[:, -older:], new], axis=1) for old, new in pairs]
-        first = arrival(kept[2], (count + 1) // 2, dim)
-        self.disturbed |= 0 < older <= first and bool(kept[2][:, older - 1].mean() < kept[2][:, -1].mean())
+        first = arrival(kept[0], kept[2], (count + 1) // 2)
+        if 0 < older <= first:
+            self.disturbed = bool(kept[2][:, :older].mean() + level_noise(dim) < kept[2][:, -1].mean())
         # The first window's draws come from chains that were still settling, so they serve only once.
         first = max(first, older if self._turn == 1 else 0)
         self._kept = [part[:, first:] for part in kept]

@@ -8,7 +8,7 @@ import numpy as np
 from unfunnel.kernel.chain import Draws
 from unfunnel.kernel.layers import Map
 from unfunnel.kernel.orbit import Orbit
-from unfunnel.warmup.choice import Candidate, Split, assess, choose_map, classical_map, is_curved
+from unfunnel.warmup.choice import NEGLIGIBLE, Candidate, Split, assess, choose_map, classical_map, is_curved
 from unfunnel.warmup.efficiency import cost, measure_jumps
 from unfunnel.warmup.ensemble import Ensemble
 from unfunnel.warmup.history import History
@@ -29,6 +29,11 @@ _HOPELESS = 4
 _LAST_TRANSITIONS, _TRIAL_TRANSITIONS = 30, 80
 # Beyond this many gradients for each effective draw, a learned map must prove itself against a diagonal.
 _POOR_COST = 60.0
+
+
+def _holds_up(now: Candidate, before: Candidate) -> bool:
+    """Whether a curved map, which is dear to refit, still fits new draws well."""
+    return is_curved(now.map) and now.divergence < min(_FITS_WELL / 2, 1.5 * before.divergence + NEGLIGIBLE)
 
 
 class Pool:
@@ -65,9 +70,12 @@ class Pool:
         previous = assess(self._best.map, split)
         if ensemble.method:
             candidates = [classical_map(split, previous.map, ensemble.method.metric)]
+        elif (search := self._wants_search(previous)) or not _holds_up(previous, self._best):
+            candidates = choose_map(
+                split, previous, model.data_size, search, self._steady == _THOROUGH_SEARCH
+            )
         else:
-            thorough = self._steady == _THOROUGH_SEARCH
-            candidates = choose_map(split, previous, model.data_size, self._wants_search(previous), thorough)
+            candidates = []
         self._best = next((each for each in candidates if ensemble.adopt(each.map)), previous)
         gain = float(
             np.clip(

@@ -47,7 +47,8 @@ def _guess_shapes(offsets: Floats) -> Floats:
     lowest, low, middle, high, highest = np.quantile(offsets, [0.023, 0.309, 0.5, 0.691, 0.977], axis=1)
     scale = high - low
     left, right = (
-        np.clip(np.log(reach / (2 * scale)) / 2, 0, _MOST_TAIL) for reach in (middle - lowest, highest - middle)
+        np.clip(np.log(reach / (2 * scale)) / 2, 0, _MOST_TAIL)
+        for reach in (middle - lowest, highest - middle)
     )
     return np.column_stack([middle, np.log(scale), np.zeros(len(scale)), left, right])
 
