@@ -11,6 +11,8 @@ from unfunnel.warmup.efficiency import Jumps, cost, effective_share, worst_corre
 
 # A little over a quarter turn, since rejections and slow directions both leave a positive correlation.
 QUARTER_TURN = 1.6
+# A map with this divergence leaves the posterior clearly bent.
+_POOR_FIT = 5.0
 _LONGEST_DURATION, _SHALLOWEST = 40.0, 5
 # Timed orbits can stick in a tail, from which NUTS gets out. So some of it always stays in the mix.
 _LEAST_NUTS, _TRIAL_NUTS = 0.08, 0.3
@@ -29,9 +31,12 @@ REFINED_NUTS = Orbit(
 def smoothness_target(orbit: Orbit, divergence: float) -> float:
     """High, as a step tuned in the bulk must serve in the tails too, and a rejection wastes a whole draw.
 
-    A very large divergence is a sum over many coordinates, and so is much the same in the tails.
+    It is lower under a poor map, where steps are many. A very large divergence is a sum over many
+    coordinates, and so is much the same in the tails.
     """
-    return 0.88 if orbit.nuts_share == 1 else 0.85 + 0.1 / (1 + divergence / 300)
+    if orbit.nuts_share == 1:
+        return 0.88
+    return 0.85 + 0.04 / (1 + divergence / _POOR_FIT) + 0.06 / (1 + divergence / 300)
 
 
 def bounded(orbit: Orbit, trust: int, recent: list[Draws]) -> Orbit:
@@ -73,6 +78,12 @@ def next_orbit(last: Orbit, jumps: Jumps | None, divergence: float, dim: int, ga
         min(max(duration, QUARTER_TURN), _LONGEST_DURATION),
         _TRIAL_NUTS if divergence > 0.02 * dim else _LEAST_NUTS,
     )
+
+
+def lengthened(orbit: Orbit, divergence: float) -> Orbit:
+    """A poor map leaves wide tails that warm-up has hardly seen, and a short orbit only diffuses in them."""
+    least = QUARTER_TURN * (3 - 2 / (1 + divergence / _POOR_FIT))
+    return _timed(least, orbit.nuts_share) if 0 < orbit.duration < least else orbit
 
 
 def final_orbit(trial: Orbit, jumps: Jumps | None) -> Orbit:

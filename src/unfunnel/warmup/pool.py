@@ -13,7 +13,14 @@ from unfunnel.warmup.efficiency import cost, measure_jumps
 from unfunnel.warmup.ensemble import Ensemble
 from unfunnel.warmup.history import History
 from unfunnel.warmup.methods import classical_orbit
-from unfunnel.warmup.orbits import REFINED_NUTS, bounded, final_orbit, next_orbit, smoothness_target
+from unfunnel.warmup.orbits import (
+    REFINED_NUTS,
+    bounded,
+    final_orbit,
+    lengthened,
+    next_orbit,
+    smoothness_target,
+)
 
 # A chain's window lengths when there are four chains or more. Fewer chains need longer ones.
 _WINDOWS = (10, 15, 25, 50, 100, 150)
@@ -129,6 +136,7 @@ class Pool:
         """Tune the step under the last map, and settle the orbit by trial where there is doubt."""
         ensemble, map, orbit = self._ensemble, self._best.map, self._orbit
         doubt = not ensemble.method and self._best.divergence > _FITS_WELL
+        orbit = lengthened(orbit, self._best.divergence) if doubt else orbit
         count = (
             (_TRIAL_TRANSITIONS if doubt else _LAST_TRANSITIONS)
             if ensemble.length is None
