@@ -18,10 +18,12 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 _PACKAGE = Path(__file__).parent
 # Not fastmath=True: its nnan and ninf flags would make isnan(NaN) false, and nsz lets
 # isfinite(a + b) be folded to true.
+# Under reassoc, keep a sum and a store in separate loops. A loop that stores is vectorised only when its
+# arrays lie far enough apart, so a sum in it would round differently from one allocation to the next.
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"contract", "reassoc"}}
 # A callee that is not inlined exists twice, alone and within its caller, and the two may sum in
 # different orders. Which one runs depends on what was cached, and so would the draws.
-_INLINED = _OPTIONS | {"forceinline": True, "no_cfunc_wrapper": True}
+_INLINED: dict[str, Any] = _OPTIONS | {"forceinline": True, "no_cfunc_wrapper": True}
 
 
 def compiled(function: Function) -> Function:

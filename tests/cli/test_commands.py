@@ -82,6 +82,8 @@ def test_strict_changes_only_the_status_of_a_bad_verdict(run, recwarn):
         ("sample funnel --step-size 1", "needs --method nuts or hmc"),
         ("sample funnel --method nuts --jitter 0", "needs --method hmc"),
         ("sample funnel --method hmc", "needs --n-steps"),
+        ("sample funnel --engine jax", "from_jax"),
+        ("sample funnel --float32", "engine"),
         ("sample absent.stan", "No such file"),
         ("sample broken.stan", "line 2"),
         ("sample absent.py:model", "No such file"),

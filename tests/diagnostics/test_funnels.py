@@ -26,7 +26,8 @@ def test_a_straightened_funnel_is_information():
 
 
 def test_the_heavy_tails_of_neals_funnel_are_said():
-    verdict = uf.diagnose(uf.sample(uf.targets.funnel(), seed=1))
+    # From 4,000 draws in all, even exact ones show only four heavy entries about one time in 40.
+    verdict = uf.diagnose(uf.sample(uf.targets.funnel(), 5000, seed=1))
     heavy = finding(verdict, "heavy_tail").parameters
     assert verdict.ok and len(heavy) > 4 and "y" not in heavy
 

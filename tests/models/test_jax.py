@@ -67,3 +67,14 @@ def test_an_error_in_the_function_keeps_its_traceback():
 def test_unusable_models_are_refused(function, example, message):
     with pytest.raises(uf.UnfunnelError, match=message):
         uf.from_jax(function, example)
+
+
+def test_a_function_that_was_compiled_in_float32_runs_in_float64():
+    scales = np.array([0.1, 0.3])
+
+    def density(x):
+        return -jnp.sum((x / scales) ** 2) / 2
+
+    assert jax.jit(density)(jnp.ones(2)).dtype == np.float32
+    _, gradient = uf.from_jax(density, np.zeros(2)).evaluator()(np.ones(2))
+    np.testing.assert_allclose(gradient, -1 / scales**2, rtol=1e-13)

@@ -70,3 +70,14 @@ def subsampled():
 def test_unusable_models_are_refused(source, message):
     with pytest.raises(uf.UnfunnelError, match=message):
         uf.from_numpyro(source)
+
+
+def test_arrays_that_numpyro_has_just_sampled_in_float32_keep_their_digits():
+    def source(errors):
+        numpyro.sample("x", dist.Normal(0, errors))
+
+    errors = np.array([0.1, 0.3])
+    mcmc = numpyro.infer.MCMC(numpyro.infer.NUTS(source), num_warmup=1, num_samples=1, progress_bar=False)
+    mcmc.run(pytest.importorskip("jax").random.key(0), errors)
+    _, gradient = uf.from_numpyro(source, errors).evaluator()(np.ones(2))
+    assert_allclose(gradient, -1 / errors**2, rtol=1e-13)

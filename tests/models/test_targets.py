@@ -4,6 +4,7 @@ from models.front_ends import assert_gradient_is_right
 from scipy.stats import norm, ortho_group
 
 import unfunnel as uf
+from unfunnel.models.calling import call_density
 
 ROTATION = ortho_group.rvs(3, random_state=1)
 TARGETS = {
@@ -59,3 +60,16 @@ def test_each_named_target_knows_its_name():
 def test_bad_arguments(make, message):
     with pytest.raises(uf.UnfunnelError, match=message):
         make()
+
+
+@pytest.mark.parametrize(
+    "target", [uf.targets.funnel(10), uf.targets.normal(np.arange(1.0, 11)), uf.targets.eight_schools()]
+)
+def test_no_bit_depends_on_how_far_apart_the_arrays_lie(target):
+    evaluator, memory, level = target.evaluator(), np.zeros(200), np.zeros(1)
+    for position in np.random.default_rng(0).normal(size=(50, 10)):
+        memory[:10], results = position, set()
+        for start in (10, 12, 100):
+            call_density(evaluator.density, memory[:10], level, memory[start : start + 10])
+            results.add((level[0], *memory[start : start + 10]))
+        assert len(results) == 1

@@ -26,6 +26,7 @@ from unfunnel.files.results import checked_format, load, save
 from unfunnel.models.stan.data import read_data
 from unfunnel.run import sampling
 from unfunnel.run.precision import within_reach
+from unfunnel.run.settings import Engine
 
 Output = Annotated[Path | None, Parameter(alias="-o")]
 
@@ -78,6 +79,8 @@ def sample(
     var_names: Annotated[list[str] | None, Parameter(consume_multiple=True)] = None,
     log_likelihood: bool = False,
     store: Annotated[Path | None, Parameter(group="Long and large runs")] = None,
+    engine: Engine = "native",
+    float32: bool = False,
     effort: Effort = _USUAL,
     method: MethodFlags = ADAPTIVE,
     style: Style = PLAIN,
@@ -97,6 +100,8 @@ def sample(
         var_names: The variables to keep. By default, all.
         log_likelihood: Keep the pointwise log likelihood.
         store: A new folder that draws and checkpoints stream to, and that `resume` continues from.
+        engine: `jax` runs many chains of a JAX or NumPyro model in step, on a GPU where there is one.
+        float32: With `--engine jax`, compute in single precision.
     """
     chosen = method.chosen()
     starts = [read_data(file) for file in init or ()]
@@ -114,6 +119,8 @@ def sample(
             var_names=var_names,
             log_likelihood=log_likelihood,
             store=store,
+            engine=engine,
+            float32=float32,
             **keywords,
         )
 

@@ -87,6 +87,7 @@ def _copy_means(batches: Floats, kind: int, column: int, size: int, series: Floa
     for half in range(len(series)):
         for number in range(series.shape[1]):
             series[half, number] = batches[half, number, kind, column] / size
+        for number in range(series.shape[1]):
             total += series[half, number]
     return total / series.size
 

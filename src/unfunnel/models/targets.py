@@ -89,6 +89,7 @@ def _funnel_density(context: Any, position: Any, log_density: Any, gradient: Any
     precision, squares = math.exp(-y), 0.0
     for i in range(1, dim):
         squares += position[i] ** 2
+    for i in range(1, dim):
         gradient[i] = -precision * position[i]
     gradient[0] = -y / _FUNNEL_SD**2 + (precision * squares - (dim - 1)) / 2
     log_density[0] = -((y / _FUNNEL_SD) ** 2 + (dim - 1) * y + precision * squares) / 2
@@ -123,6 +124,7 @@ def _normal_density(context: Any, position: Any, log_density: Any, gradient: Any
     total = 0.0
     for i in range(dim):
         gradient[i] = -precisions[i] * position[i]
+    for i in range(dim):
         total += gradient[i] * position[i]
     log_density[0] = total / 2
     return OK

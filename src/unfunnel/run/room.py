@@ -26,12 +26,13 @@ def fits_in_memory(needed: int) -> bool:
     return needed < _SMALL or needed < memory_bytes()
 
 
-def check_memory(dim: int, chains: int, for_draws: int) -> None:
+def check_memory(dim: int, chains: int, for_draws: int, can_store: bool) -> None:
     working = int(chains) * (8 * dim * _WORKING_VECTORS + _CHAIN_BYTES)
     if not fits_in_memory(working):
         remedy = "Run fewer `chains`."
     elif not fits_in_memory(working + for_draws):
-        remedy = "Stream the draws to disk with `store`, keep fewer with `var_names`, or take fewer `draws`."
+        streaming = ", stream them to disk with `store`," if can_store else ""
+        remedy = f"Take fewer `draws`{streaming} or keep fewer variables with `var_names`."
     else:
         return
     raise InputError(

@@ -147,7 +147,9 @@ def perform(model: Model, request: Request, stop: Stop) -> xr.DataTree:
     settings = checked_settings(model, request)
     kept = kept_variables(model, settings)
     size = draw_bytes(kept, settings.chains, settings.draws)
-    check_memory(model.dim, settings.chains, size if request.store is None else 0)
+    check_memory(
+        model.dim, settings.chains, size if request.store is None else 0, settings.engine == "native"
+    )
     check_executor(request.executor)
     inits = inits_for(request.init, settings.chains)
     earlier = None if request.tuning is None else read_earlier(request.tuning, model, settings.chains)

@@ -84,7 +84,7 @@ class Climb(NamedTuple):
             trial.position[:] = start
             best = _Best(np.array([-np.inf]), iterate, draw, np.ones(dim), np.zeros(dim))
             memory = new_memory(dim)
-            _follow(_Path(density, signals, here, trial, 1.0 - held), memory, rng, best)
+            _follow(_Path(density, signals, here, trial, np.where(held, 0.0, 1.0)), memory, rng, best)
             if best.elbo[0] == -np.inf:
                 best = best._replace(iterate=here, draw=here, variances=memory.variances)
             bests.append(best)

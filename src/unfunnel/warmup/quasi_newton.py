@@ -70,6 +70,7 @@ def remember(memory: Memory, count: int, move: Floats, fall: Floats) -> int:
         variance = math.sqrt(memory.squares[0, i] / memory.squares[1, i])
         if move[i] != 0.0 and 0.0 < variance < math.inf:
             memory.variances[i] = variance
+    for i in range(len(move)):
         weighted += memory.variances[i] * memory.falls[count, i] ** 2
     for i in range(len(move)):
         if move[i] != 0.0:

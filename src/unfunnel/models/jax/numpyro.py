@@ -21,7 +21,7 @@ from unfunnel.errors import InputError
 from unfunnel.models.blocks import block_rows, in_blocks
 from unfunnel.models.contract import Variable
 from unfunnel.models.flat import slices_of, total_size
-from unfunnel.models.jax.base import TRACING, JaxModel, compile_on_cpu, float64, split
+from unfunnel.models.jax.base import TRACING, JaxModel, compile_on_cpu, float64, in_float64, split
 from unfunnel.models.labels import entry_names, label, pointwise
 from unfunnel.models.recipes import function_name, pickled_by_value
 from unfunnel.models.refusals import discrete_latents
@@ -32,16 +32,16 @@ Site = Mapping[str, Any]
 
 class NumpyroModel(JaxModel):
     def __init__(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        self._function, self._args, self._kwargs = function, args, kwargs
+        self._function, self._args = function, tuple(map(_unseen, args))
+        self._kwargs = {name: _unseen(value) for name, value in kwargs.items()}
         self.name = function_name(function)
         self._shapes: dict[str, tuple[int, ...]] = {}
         self._batched: dict[frozenset[str], Callable[[Floats], Any]] = {}
         variables: list[Variable] = []
         data: dict[str, Any] = {}
-        with TRACING, float64():
-            jax.eval_shape(lambda: self._survey(variables, data))
-            if any(isinstance(value, jax.core.Tracer) for value in data.values()):
-                data = jax.jit(lambda: self._survey([], {}))()
+        in_float64(lambda: jax.eval_shape(lambda: self._survey(variables, data)))
+        if any(isinstance(value, jax.core.Tracer) for value in data.values()):
+            data = in_float64(jax.jit(lambda: self._survey([], {})))
         self.dim = total_size(self._shapes)
         self.data = {name: np.array(value) for name, value in data.items()}
         self.variables, self.coords = label(variables, None, None)
@@ -59,6 +59,7 @@ class NumpyroModel(JaxModel):
         """Trace the model once, to fill in its variables, its observed values and `_shapes`."""
         sites = handlers.trace(handlers.substitute(self._run, substitute_fn=init_to_uniform)).get_trace()
         _refuse_unsupported(sites)
+        variables.clear()
         for name, site in sites.items():
             if site["type"] == "deterministic":
                 variables.append(_variable(site, "derived"))
@@ -125,6 +126,11 @@ class NumpyroModel(JaxModel):
             if name in starts:
                 check_reached(name, starts[name], np.asarray(reached[name]), position[where])
         return position
+
+
+def _unseen(argument: Any) -> Any:
+    """An array as a new object, of which JAX has kept no float32 form."""
+    return argument.view() if isinstance(argument, np.ndarray) else argument
 
 
 def _is_latent(site: Site) -> bool:

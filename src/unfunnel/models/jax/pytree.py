@@ -11,7 +11,7 @@ from unfunnel.arrays import Floats
 from unfunnel.errors import InputError
 from unfunnel.models.bounds import Bounds, Limits, to_unconstrained
 from unfunnel.models.flat import FlatModel
-from unfunnel.models.jax.base import JaxModel, float64, split
+from unfunnel.models.jax.base import JaxModel, in_float64, split
 from unfunnel.models.labels import Coords, Dims
 from unfunnel.models.recipes import function_name, pickled_by_value
 
@@ -38,8 +38,7 @@ class PytreeModel(FlatModel, JaxModel):
         with np.errstate(all="ignore"):
             centre = to_unconstrained(np.concatenate([leaf.ravel() for leaf in leaves.values()]), self.limits)
         self._centre = np.where(np.isfinite(centre), centre, 0.0)
-        with float64():
-            jax.eval_shape(self.log_density, jax.ShapeDtypeStruct((self.dim,), np.float64))
+        in_float64(lambda: jax.eval_shape(self.log_density, jax.ShapeDtypeStruct((self.dim,), np.float64)))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return pickled_by_value(PytreeModel, *self._arguments)

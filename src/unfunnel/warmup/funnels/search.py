@@ -88,7 +88,7 @@ def _order(pilots: list[Pilot], links: list[Counter[int]]) -> list[int]:
 
 
 def _claimed(pilots: list[Pilot], child: int) -> Iterator[int]:
-    """The parents of a coordinate's factors. Where two claim each other, the better explained is the child."""
+    """The parents of a coordinate's factors. If two claim each other, the better explained is the child."""
     pilot = pilots[child]
     # Beside a scale whose exponent is still rough, a bend may only be making up for that.
     for factor in pilot.conditional.scales or pilot.conditional.used_factors:
