@@ -181,7 +181,7 @@ def _run(
 def _client(address: str) -> Any:
     distributed = import_extra("distributed", "dask")
     try:
-        return distributed.Client(address, timeout=_CONNECT_SECONDS)
+        return distributed.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
     except (OSError, ValueError) as error:
         raise InputError(
             f"Cannot reach a Dask scheduler at {address}: {error}. Give the address that it printed."

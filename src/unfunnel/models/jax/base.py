@@ -1,10 +1,10 @@
 """What models written in JAX have in common."""
 
+import contextlib
 import functools
-import gc
 import threading
 from abc import abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
@@ -27,27 +27,18 @@ def float64() -> Any:
     return jax.enable_x64(True)
 
 
-def in_float64(tracing: Callable[[], Any]) -> Any:
-    """Call something that traces a model, and return its result.
+@contextlib.contextmanager
+def tracing() -> Iterator[None]:
+    """A context in which to trace a model.
 
-    JAX holds on to the float32 form of each NumPy array in a program that it has cached, and hands that
-    out under float64 too, where the types then clash. Emptying its caches lets the arrays go.
+    While a float32 program exists, JAX hands out its float32 form of each of its NumPy arrays, even here.
     """
     with TRACING, float64():
         try:
-            return tracing()
+            yield
         except TypeError as error:
-            if "float32" not in str(error):
-                raise
-        jax.clear_caches()
-        gc.collect()
-        try:
-            return tracing()
-        except TypeError as error:
-            error.add_note(
-                "If the model's NumPy arrays were used in a float32 JAX program, such as a NumPyro `MCMC` "
-                "that still exists, delete that program or give the model copies of the arrays."
-            )
+            if "float32" in str(error):
+                error.add_note("If JAX has used the model's NumPy arrays in float32, give the model copies.")
             raise
 
 
@@ -69,9 +60,8 @@ def _inline_cpu() -> Any:
 
 def compile_on_cpu(function: Callable[[Any], Any], shape: tuple[int, ...]) -> Callable[[Floats], Any]:
     """Compile a function of one float64 array. The result can be called from any thread."""
-    executable = in_float64(
-        lambda: jax.jit(function).lower(jax.device_put(np.zeros(shape), _inline_cpu())).compile()
-    )
+    with tracing():
+        executable = jax.jit(function).lower(jax.device_put(np.zeros(shape), _inline_cpu())).compile()
 
     def call(argument: Floats) -> Any:
         with float64():  # or the argument would be rounded to float32

@@ -21,7 +21,7 @@ from unfunnel.errors import InputError
 from unfunnel.models.blocks import block_rows, in_blocks
 from unfunnel.models.contract import Variable
 from unfunnel.models.flat import slices_of, total_size
-from unfunnel.models.jax.base import TRACING, JaxModel, compile_on_cpu, float64, in_float64, split
+from unfunnel.models.jax.base import TRACING, JaxModel, compile_on_cpu, split, tracing
 from unfunnel.models.labels import entry_names, label, pointwise
 from unfunnel.models.recipes import function_name, pickled_by_value
 from unfunnel.models.refusals import discrete_latents
@@ -39,9 +39,10 @@ class NumpyroModel(JaxModel):
         self._batched: dict[frozenset[str], Callable[[Floats], Any]] = {}
         variables: list[Variable] = []
         data: dict[str, Any] = {}
-        in_float64(lambda: jax.eval_shape(lambda: self._survey(variables, data)))
-        if any(isinstance(value, jax.core.Tracer) for value in data.values()):
-            data = in_float64(jax.jit(lambda: self._survey([], {})))
+        with tracing():
+            jax.eval_shape(lambda: self._survey(variables, data))
+            if any(isinstance(value, jax.core.Tracer) for value in data.values()):
+                data = jax.jit(lambda: self._survey([], {}))()
         self.dim = total_size(self._shapes)
         self.data = {name: np.array(value) for name, value in data.items()}
         self.variables, self.coords = label(variables, None, None)
@@ -59,7 +60,6 @@ class NumpyroModel(JaxModel):
         """Trace the model once, to fill in its variables, its observed values and `_shapes`."""
         sites = handlers.trace(handlers.substitute(self._run, substitute_fn=init_to_uniform)).get_trace()
         _refuse_unsupported(sites)
-        variables.clear()
         for name, site in sites.items():
             if site["type"] == "deterministic":
                 variables.append(_variable(site, "derived"))
@@ -119,7 +119,7 @@ class NumpyroModel(JaxModel):
 
     def unconstrain(self, values: Mapping[str, ArrayLike], fallback: Floats) -> Floats:
         starts = checked_starts(self, values)
-        with TRACING, float64():
+        with tracing():
             moved, reached = self._move(fallback, starts)
         position = np.array(moved)
         for name, where in slices_of(self._shapes).items():

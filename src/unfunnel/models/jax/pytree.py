@@ -1,5 +1,6 @@
 """The model contract on a JAX function of a pytree."""
 
+import gc
 from collections.abc import Callable
 from typing import Any
 
@@ -11,7 +12,7 @@ from unfunnel.arrays import Floats
 from unfunnel.errors import InputError
 from unfunnel.models.bounds import Bounds, Limits, to_unconstrained
 from unfunnel.models.flat import FlatModel
-from unfunnel.models.jax.base import JaxModel, in_float64, split
+from unfunnel.models.jax.base import JaxModel, split, tracing
 from unfunnel.models.labels import Coords, Dims
 from unfunnel.models.recipes import function_name, pickled_by_value
 
@@ -38,7 +39,15 @@ class PytreeModel(FlatModel, JaxModel):
         with np.errstate(all="ignore"):
             centre = to_unconstrained(np.concatenate([leaf.ravel() for leaf in leaves.values()]), self.limits)
         self._centre = np.where(np.isfinite(centre), centre, 0.0)
-        in_float64(lambda: jax.eval_shape(self.log_density, jax.ShapeDtypeStruct((self.dim,), np.float64)))
+        if self._holds_float32_arrays():
+            # They may be JAX's rounded copies, which last as long as a cached program holds them.
+            jax.clear_caches()
+            gc.collect()
+
+    def _holds_float32_arrays(self) -> bool:
+        with tracing():
+            program = jax.make_jaxpr(self.log_density)(np.zeros(self.dim))
+        return any(isinstance(each, np.ndarray) and each.dtype == np.float32 for each in program.consts)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return pickled_by_value(PytreeModel, *self._arguments)
