@@ -8,6 +8,7 @@ from diagnostics.results import autoregressive, finding, foreign_result, kinds, 
 
 import unfunnel as uf
 from unfunnel.diagnostics import columns
+from unfunnel.diagnostics.evidence import gather
 from unfunnel.diagnostics.tails import pareto_k
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -205,3 +206,9 @@ def test_draws_that_do_not_fit_the_model_are_refused(rng):
     ]:
         with pytest.raises(uf.UnfunnelError, match=f"do not fit the model.*{reason}"):
             uf.diagnose(result(wrong), model)
+
+
+def test_threads_screen_a_wide_result_as_one_does():
+    fit = uf.sample(uf.targets.normal(np.ones(300)), seed=1)
+    alone, shared = (gather(fit, None, threads).screen for threads in (1, 3))
+    np.testing.assert_allclose([*shared.mixing, shared.tail_weight], [*alone.mixing, alone.tail_weight])

@@ -1,5 +1,6 @@
 """All that the checks read from a result, gathered once."""
 
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +13,9 @@ from unfunnel.diagnostics.columns import Columns, json_attribute, method_of, sta
 from unfunnel.diagnostics.convergence import Mixing, Screen, screen
 from unfunnel.diagnostics.sample import Sample, thinned_sample
 from unfunnel.models.contract import Model
+
+#: Fewer values than this do not repay the start of a thread.
+_VALUES_A_THREAD = 2**18
 
 
 @dataclass(frozen=True)
@@ -38,7 +42,7 @@ class Evidence:
         return self.method == "adaptive"
 
 
-def gather(fit: xr.DataTree, model: Model | None) -> Evidence:
+def gather(fit: xr.DataTree, model: Model | None, threads: int) -> Evidence:
     columns = Columns(fit)
     sample = thinned_sample(fit, model)
     parameters = json_attribute(fit, "parameters", list)
@@ -47,14 +51,18 @@ def gather(fit: xr.DataTree, model: Model | None) -> Evidence:
     return Evidence(
         fit,
         columns,
-        _screened(columns),
+        _screened(columns, threads),
         None if parameters is None else columns.belong_to(parameters),
         sample,
         method_of(fit),
     )
 
 
-def _screened(columns: Columns) -> Screen:
-    screens = map(screen, columns.blocks())
+def _screened(columns: Columns, threads: int) -> Screen:
+    screens: list[Screen] = []
+    with ThreadPoolExecutor(threads) as pool:
+        for block in columns.blocks():
+            pieces = min(threads, block.size // _VALUES_A_THREAD)
+            screens += pool.map(screen, np.array_split(block, pieces, 2)) if pieces > 1 else [screen(block)]
     figures = np.hstack([np.empty((4, 0)), *([*part.mixing, part.tail_weight] for part in screens)])
     return Screen(Mixing(*figures[:3]), figures[3])

@@ -1,14 +1,14 @@
 """The verdict on a run: whether its draws can be trusted, what is hard, and what to change."""
 
-import warnings
 from collections.abc import Iterator
 
 import numpy as np
 import xarray as xr
 
+from unfunnel.cores import usable_cores
 from unfunnel.diagnostics.columns import json_attribute
 from unfunnel.diagnostics.evidence import Evidence, gather
-from unfunnel.diagnostics.findings import Finding, SamplingWarning, Verdict, counted
+from unfunnel.diagnostics.findings import Finding, Verdict, counted
 from unfunnel.diagnostics.funnels import funnel_findings
 from unfunnel.diagnostics.movement import modes_findings, resonance_findings, stuck_findings
 from unfunnel.diagnostics.precision import precision_findings
@@ -25,9 +25,14 @@ def diagnose(fit: xr.DataTree, model: Model | None = None) -> Verdict:
     A result of `unfunnel.sample` needs no model. Another sampler's needs it for the checks that use
     gradients: funnels, unidentified directions and bias. Draws that do not fit it are refused.
     """
+    return judge(fit, model, None)
+
+
+def judge(fit: xr.DataTree, model: Model | None, cores: int | None) -> Verdict:
+    """`diagnose` on at most this many threads, or with None on all that the process may use."""
     # A figure that does not exist is NaN, which passes no threshold.
     with np.errstate(all="ignore"):
-        evidence = gather(fit, model)
+        evidence = gather(fit, model, cores or usable_cores())
         resonance = list(resonance_findings(evidence))
         causes = resonance or [*stuck_findings(evidence), *modes_findings(evidence)]
         symptoms = [
@@ -39,13 +44,6 @@ def diagnose(fit: xr.DataTree, model: Model | None = None) -> Verdict:
         geometry = _geometry_findings(evidence, troubled=not Verdict((*causes, *symptoms)).ok)
         findings = [*_run_findings(evidence), *causes, *geometry, *symptoms, *heavy_tail_findings(evidence)]
     return Verdict(tuple(sorted(findings, key=lambda finding: finding.ok)))
-
-
-def warn_unless_ok(fit: xr.DataTree, stacklevel: int = 1) -> None:
-    """Issue one warning that holds the whole verdict, if that is not ok."""
-    verdict = diagnose(fit)
-    if not verdict.ok:
-        warnings.warn(str(verdict), SamplingWarning, stacklevel=stacklevel + 1)
 
 
 def _run_findings(evidence: Evidence) -> Iterator[Finding]:

@@ -105,7 +105,7 @@ def _fit(build: Callable[[Any], Model], task: _Task, stop: Stop) -> _Outcome:
         error.add_note(f"This was for data set {task.place}, counting from 0.")
         raise
     return _Outcome(
-        fit, {finding.kind for finding in verdict_on(fit, False, stop).findings if not finding.ok}
+        fit, {finding.kind for finding in verdict_on(fit, False, 1, stop).findings if not finding.ok}
     )
 
 

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, cast
 import xarray as xr
 
 from unfunnel.diagnostics.findings import Finding, SamplingWarning, Verdict
-from unfunnel.diagnostics.verdict import diagnose
+from unfunnel.diagnostics.verdict import judge
 from unfunnel.errors import InputError
 from unfunnel.models.contract import Evaluator, Model
 from unfunnel.run.blas import ONE_BLAS_THREAD
@@ -93,7 +93,7 @@ def sample(
     request = Request(*(given[name] for name in Request._fields))
     with Stop() as stop:
         fit = perform(model, request, stop)
-        verdict = verdict_on(fit, store is not None, stop)
+        verdict = verdict_on(fit, store is not None, cores, stop)
     _warn_unless_ok(verdict)
     return fit
 
@@ -137,7 +137,7 @@ def resume(
         folder.change(settings, origin)
         stop.allow(max_seconds)
         fit = drive(model, settings, request, lambda evaluator: origin, folder, stop)
-        verdict = verdict_on(fit, True, stop)
+        verdict = verdict_on(fit, True, cores, stop)
     _warn_unless_ok(verdict)
     return fit
 
@@ -172,11 +172,11 @@ def perform(model: Model, request: Request, stop: Stop) -> xr.DataTree:
         return drive(model, settings, request, origin, folder, stop)
 
 
-def verdict_on(fit: xr.DataTree, on_disk: bool, stop: Stop) -> Verdict:
+def verdict_on(fit: xr.DataTree, on_disk: bool, cores: int | None, stop: Stop) -> Verdict:
     """After Ctrl-C there is no time for more than the run's own notes."""
     try:
         with ONE_BLAS_THREAD, stop.at_once():
-            return diagnose(within_reach(fit) if on_disk else fit)
+            return judge(within_reach(fit) if on_disk else fit, None, cores)
     except KeyboardInterrupt:
         notes = dict(json.loads(fit.attrs["notes"]))
         text = notes.get("partial", "The run is complete, but its checks were interrupted.")

@@ -14,6 +14,7 @@ import numpy as np
 import xarray as xr
 from numpy.typing import ArrayLike
 
+from unfunnel.cores import usable_cores
 from unfunnel.diagnostics.findings import joined
 from unfunnel.errors import InputError
 from unfunnel.lockstep.support import check_supported
@@ -174,8 +175,7 @@ def thread_count(model: Model, cores: int | None, chains: int) -> int:
     """Threads that need the GIL only contend, so such a model gets one unless more are asked for."""
     if cores is None and model.holds_gil:
         return 1
-    usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return int(min(chains, cores or usable or 1))
+    return int(min(chains, cores or usable_cores()))
 
 
 def _checked_names(names: Any) -> tuple[str, ...] | None:

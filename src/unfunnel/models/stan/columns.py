@@ -19,6 +19,12 @@ class Output(NamedTuple):
     block: int
     is_integer: bool = False
 
+    def values_in(self, rows: Floats) -> Floats:
+        """Its value in each row: a view, where its columns are in order."""
+        if len(self.columns) and (np.diff(self.columns) == 1).all():
+            return rows[:, self.columns[0] : self.columns[-1] + 1].reshape(len(rows), *self.shape)
+        return rows.take(self.columns, axis=1).reshape(len(rows), *self.shape)
+
 
 def outputs_of(columns: Sequence[str], block_ends: Sequence[int]) -> dict[str, Output]:
     """Group column names such as `m.2.1`, whose first index runs fastest.

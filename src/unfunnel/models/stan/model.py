@@ -99,7 +99,7 @@ class StanModel(Model):
             )
         values = {}
         for name, output in wanted.items():
-            value = rows.take(output.columns, axis=1).reshape(len(rows), *output.shape)
+            value = output.values_in(rows)
             values[name] = value.astype(np.int64) if output.is_integer and np.isfinite(value).all() else value
         return values
 
