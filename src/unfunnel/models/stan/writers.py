@@ -1,7 +1,9 @@
 """Stan's rows of output through stanli's own C interface, which needs handles of its own."""
 
 import ctypes
+import queue
 import threading
+import time
 import weakref
 from ctypes import CFUNCTYPE, c_char_p, c_size_t, c_uint32, c_void_p
 from typing import Any
@@ -16,21 +18,29 @@ from unfunnel.models.stan.handles import Recipe
 
 
 class Writers:
-    """A pool of such handles for one program, built as threads need them. Its rows are `width` long."""
+    """A pool of such handles for one program, built as they pay. Its rows are `width` long."""
 
     def __init__(self, recipe: Recipe, library: ctypes.CDLL, width: int) -> None:
         self._recipe, self._library, self._width = recipe, library, width
-        self._idle: list[int] = []
+        self._idle: queue.SimpleQueue[int] = queue.SimpleQueue()
+        #: Seconds spent writing, less those spent building. Until it is ahead, waiting is the cheaper.
+        self._credit = 0.0
         self._lock = threading.Lock()
 
     def write(self, positions: Floats, rows: Floats, seed: int) -> Flags:
         """Fill `rows` with every output, and say which rows failed."""
         with self._lock:
-            handle = self._idle.pop() if self._idle else self._build()
-        failed = np.empty(len(positions), np.bool_)
-        self._function("wa_seed", None, c_void_p, c_uint32)(handle, seed)
-        _write_rows(function_address(self._library.stanli_wa_row), handle, positions, rows, failed)
-        self._idle.append(handle)
+            if self._idle.empty() and self._credit >= 0:
+                began = time.perf_counter()
+                self._idle.put(self._build())
+                self._credit -= time.perf_counter() - began
+        failed, handle, began = np.empty(len(positions), np.bool_), self._idle.get(), time.perf_counter()
+        try:
+            self._function("wa_seed", None, c_void_p, c_uint32)(handle, seed)
+            _write_rows(function_address(self._library.stanli_wa_row), handle, positions, rows, failed)
+        finally:
+            self._credit += time.perf_counter() - began
+            self._idle.put(handle)
         return failed
 
     def _function(self, name: str, result: Any, *arguments: Any) -> Any:
