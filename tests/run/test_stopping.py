@@ -4,6 +4,7 @@ import signal
 import threading
 import time
 
+import numba
 import numpy as np
 import pytest
 from arviz_stats.base import array_stats
@@ -119,3 +120,16 @@ def test_until_ess_gives_up_on_stuck_chains(chains):
     with pytest.warns(uf.SamplingWarning, match="cannot be reached"):
         fit = uf.sample(uf.targets.normal(np.ones(2)), seed=1, until_ess=400, **options)
     assert fit.attrs["partial"] and fit["posterior"].sizes["draw"] < 50_000
+
+
+def test_a_model_with_an_object_mode_block_can_be_compiled_during_a_run():
+    """PyTensor finds BLAS through one, so any PyMC model with a matrix product has it."""
+
+    @numba.njit
+    def doubled(x):
+        with numba.objmode(y="float64"):
+            y = 2 * x
+        return y
+
+    with stopping.Stop():
+        assert doubled(1.5) == 3

@@ -120,4 +120,5 @@ class _CompilerWatch(event.Listener):
 
 
 def _is_cached_by_us(dispatcher: Any) -> bool:
-    return str(dispatcher.stats.cache_path).startswith(str(cache_folder()))
+    """A model's own code is compiled under this watch too, and its object-mode blocks have no `stats`."""
+    return hasattr(dispatcher, "stats") and str(dispatcher.stats.cache_path).startswith(str(cache_folder()))
