@@ -128,8 +128,8 @@ def test_a_model_with_an_object_mode_block_can_be_compiled_during_a_run():
     @numba.njit
     def doubled(x):
         with numba.objmode(y="float64"):
-            y = 2 * x
-        return y
+            y = float(x)
+        return 2 * y
 
     with stopping.Stop():
         assert doubled(1.5) == 3

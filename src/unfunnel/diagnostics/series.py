@@ -4,14 +4,7 @@ import math
 
 from unfunnel.arrays import Floats, Integers
 from unfunnel.jit import compiled, hot
-
-
-@hot
-def _dot(left: Floats, right: Floats) -> float:
-    total = 0.0
-    for i in range(len(left)):
-        total += left[i] * right[i]
-    return total
+from unfunnel.kernel.system import dot
 
 
 @hot
@@ -19,7 +12,7 @@ def _autocovariance(centred: Floats, lag: int) -> float:
     length = centred.shape[1]
     total = 0.0
     for row in range(len(centred)):
-        total += _dot(centred[row, : length - lag], centred[row, lag:])
+        total += dot(centred[row, : length - lag], centred[row, lag:])
     return total / centred.size
 
 
