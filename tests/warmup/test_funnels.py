@@ -143,3 +143,14 @@ def test_draws_that_tell_nothing_give_an_empty_layer(fault, seed):
         gradients[:, 2] = np.nan if fault == "nan" else np.inf
     with np.errstate(all="ignore"):
         assert not len(fit_funnels(Sample(positions, gradients)).children)
+
+
+def test_no_sibling_is_missed_in_a_few_draws_from_one_stretch_of_a_wide_funnel():
+    rng = np.random.default_rng(0)
+    y = rng.uniform(2, 4, (48, 1))
+    x = np.exp(y / 2) * rng.normal(size=(48, 300))
+    evaluate, positions = uf.targets.funnel(301).evaluator(), np.hstack([y, x])
+    with np.errstate(all="ignore"):
+        layer = fit_funnels(Sample(positions, np.array([evaluate(each)[1] for each in positions])))
+    assert sorted(layer.children["coordinate"]) == list(range(1, 301))
+    assert layer.factors["exponent"].min() == pytest.approx(-1, abs=1e-3)

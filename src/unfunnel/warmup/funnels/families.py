@@ -20,6 +20,8 @@ _QUORUM = 3
 _TRUE_FORM = 0.5
 # A child with no factors is left to the affine layer, unless its parents explain this share of its gradient.
 _LEAST_LINEAR_GAIN = 0.3
+# A family this large is tried on every coordinate, and must leave at most this share of its own misfit.
+_LARGE_FAMILY, _FAR_BETTER = 20, 0.2
 
 
 @dataclass
@@ -53,6 +55,7 @@ class Families:
     def fit(self, child: int, locations: list[int], inherited: list[Factor]) -> Conditional | None:
         """The child's conditional, if it is worth having. `inherited` are the scales of its own children."""
         best = self._with_scales(child, locations, self._free(inherited))
+        best = self._in_largest_family(best, locations) or best
         weights = best.fit.weights
         if not all(self._is_safe(factor) for factor in best.used_factors):
             # A factor is an exponential. Unless it is the true form, it goes wild in a tail not yet seen.
@@ -95,6 +98,21 @@ class Families:
                 family.scales, family.misfit = scales, best.fit.misfit
         # Where the fit is exact the weights do not matter.
         return best if scales and best.fit.misfit < 1e-8 else fit(scales, best.fit.weights)
+
+    def _in_largest_family(self, best: Conditional, locations: list[int]) -> Conditional | None:
+        """Its fit under the commonest scales, if that is far better.
+
+        Among hundreds of siblings the pilots miss a few, and one alone keeps the chains out of the neck.
+        """
+        family = max(self._families.values(), key=lambda each: each.size * bool(each.scales))
+        scales = tuple(self._free(family.scales))
+        if family.size < _LARGE_FAMILY or scales in ((), best.scales) or best.fit.misfit <= family.misfit:
+            return None
+        other = best
+        for _ in range(2):  # the first fit finds the weights
+            weights = other.fit.weights
+            other = fit_child(self._columns, best.child, scales, roots(scales), locations, weights, USUAL)
+        return other if other.scales and other.fit.misfit < _FAR_BETTER * best.fit.misfit else None
 
     def _free(self, factors: Sequence[Factor]) -> list[Factor]:
         return [factor for factor in factors if all(parent in self._remaining for parent in factor.parents)]
