@@ -84,3 +84,15 @@ def test_coordinates_that_are_still_or_flat_get_a_usable_scale(seed):
     assert scaled.scale[0] == 0.123 and scaled.scale[2] == pytest.approx(1)
     assert 0.3 < scaled.scale[1] < 100
     assert all(np.isfinite(part).all() for part in affine)
+
+
+@pytest.mark.parametrize("rank", [3, 80])
+def test_many_draws_give_as_many_directions_as_there_are(rank, seed):
+    rng, dim = np.random.default_rng(seed), 450
+    axes = np.linalg.qr(rng.choice([-1.0, 1.0], size=(dim, rank)))[0]
+    root = np.eye(dim) + (axes * np.resize([7, -0.875], rank)) @ axes.T
+    scaled = scale_sample(normal_points(rng, 1200, np.zeros(dim), root), np.ones(dim))
+    affine, fresh = fit_low_rank(scaled, 900, least_gain=5), normal_points(rng, 100, np.zeros(dim), root)
+    assert len(affine.stretch) == rank
+    plain = divergence(whiten_affine(fit_diagonal(scaled), fresh))
+    assert divergence(whiten_affine(affine, fresh)) < plain / 20

@@ -8,6 +8,7 @@ from unfunnel.kernel.layers import identity_map
 from unfunnel.kernel.transform import whiten
 from unfunnel.warmup.affine import Sample, assemble, directions, scale_sample, whiten_affine
 from unfunnel.warmup.describe import funnels_in
+from unfunnel.warmup.funnels.screen import is_promising
 from unfunnel.warmup.funnels.search import fit_funnels
 
 ROWS = 300
@@ -154,3 +155,12 @@ def test_no_sibling_is_missed_in_a_few_draws_from_one_stretch_of_a_wide_funnel()
         layer = fit_funnels(Sample(positions, np.array([evaluate(each)[1] for each in positions])))
     assert sorted(layer.children["coordinate"]) == list(range(1, 301))
     assert layer.factors["exponent"].min() == pytest.approx(-1, abs=1e-3)
+
+
+@pytest.mark.parametrize("exponent", [0.0, 1.0])
+def test_a_scale_that_has_hardly_moved_shows_in_thousands_of_children(exponent):
+    rng = np.random.default_rng(0)
+    y, white = rng.normal(0, 0.08, (1, 200)), rng.normal(size=(2000, 200))
+    width = np.exp(exponent * y)
+    offsets, gradients = np.vstack([y, width * white]), np.vstack([-y / 0.08**2, -white / width])
+    assert is_promising(offsets, gradients) == bool(exponent)

@@ -11,6 +11,8 @@ from unfunnel.kernel.layers import Affine, diagonal_affine
 _RIDGE = 1e-11
 # The eigenproblem's side is at most this, so that a fit stays linear in the dimension.
 _LARGEST_SUBSPACE = 400
+# Past this dimension a small subspace is tried first. Most posteriors need only a few directions.
+_LOW_DIMENSION, _SMALL_SUBSPACE = 200, 64
 
 
 class Sample(NamedTuple):
@@ -47,7 +49,7 @@ def scale_sample(sample: Sample, fallback: Floats) -> Scaled:
     return Scaled(Sample(positions, gradients), scale, mean, mean_gradient * scale)
 
 
-def directions(sample: Sample) -> tuple[Floats, Floats]:
+def directions(sample: Sample, most: int = _LARGEST_SUBSPACE) -> tuple[Floats, Floats]:
     """The eigenvectors (as rows) and standard deviations of the best covariance for a scaled sample.
 
     That is the geometric mean of the positions' covariance and the inverse of the gradients'.
@@ -55,8 +57,8 @@ def directions(sample: Sample) -> tuple[Floats, Floats]:
     positions, gradients = sample
     dim, span = positions.shape[1], None
     try:
-        if dim > min(2 * len(positions), _LARGEST_SUBSPACE):
-            span = _leading_span(sample)
+        if dim > min(2 * len(positions), most):
+            span = _leading_span(np.vstack(sample), most)
             positions, gradients = positions @ span.T, gradients @ span.T
         spread, steepness = positions.T @ positions, gradients.T @ gradients
         ridge = _RIDGE * max(np.trace(spread), np.trace(steepness))
@@ -74,11 +76,21 @@ def directions(sample: Sample) -> tuple[Floats, Floats]:
     return (basis if span is None else basis @ span), precisions[usable] ** -0.5
 
 
-def _leading_span(sample: Sample) -> Floats:
-    """Orthonormal rows for the widest directions of the positions and the steepest of the gradients."""
-    rows = np.vstack(sample)
+def _leading_span(rows: Floats, most: int) -> Floats:
+    """Orthonormal rows for about the `most` directions in which these rows reach furthest."""
+    if len(rows) <= 2 * most:
+        return _orthonormal(rows, most)
+    # Subspace iteration, whose cost is linear in the number of rows. A larger span needs fewer rounds.
+    span = _orthonormal(rows[np.linspace(0, len(rows) - 1, most).astype(int)], most)
+    for _ in range(3 if most <= _SMALL_SUBSPACE else 1):
+        span = _orthonormal(_orthonormal(span @ rows.T, most) @ rows, most)
+    return span
+
+
+def _orthonormal(rows: Floats, most: int) -> Floats:
+    """The leading right singular vectors."""
     values, vectors = np.linalg.eigh(rows @ rows.T)
-    leading = np.flatnonzero(values > 1e-8 * values[-1])[-_LARGEST_SUBSPACE:]
+    leading = np.flatnonzero(values > 1e-8 * values[-1])[-most:]
     span = (vectors[:, leading] / np.sqrt(values[leading])).T @ rows
     # One more pass removes the round-off that the small eigenvalues let in.
     return np.linalg.inv(np.linalg.cholesky(span @ span.T)) @ span
@@ -96,7 +108,15 @@ def fit_diagonal(scaled: Scaled) -> Affine:
 
 def fit_low_rank(scaled: Scaled, n_training: int, least_gain: float) -> Affine:
     """Directions come from the first `n_training` rows, and stay if they gain enough on the rest."""
-    basis, trained = directions(scaled.sample.rows(slice(n_training)))
+    if len(scaled.scale) > _LOW_DIMENSION:
+        affine = _fit_within(scaled, n_training, least_gain, _SMALL_SUBSPACE)
+        if len(affine.stretch) < _SMALL_SUBSPACE / 3:
+            return affine
+    return _fit_within(scaled, n_training, least_gain, _LARGEST_SUBSPACE)
+
+
+def _fit_within(scaled: Scaled, n_training: int, least_gain: float, most: int) -> Affine:
+    basis, trained = directions(scaled.sample.rows(slice(n_training)), most)
     wide, steep = ((rows @ basis.T) ** 2 for rows in scaled.sample)
     held_wide, held_steep = wide[n_training:].mean(axis=0), steep[n_training:].mean(axis=0)
     stretch = (wide.sum(axis=0) / steep.sum(axis=0)) ** 0.25

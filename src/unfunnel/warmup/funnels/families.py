@@ -21,7 +21,7 @@ _TRUE_FORM = 0.5
 # A child with no factors is left to the affine layer, unless its parents explain this share of its gradient.
 _LEAST_LINEAR_GAIN = 0.3
 # A family this large is tried on every coordinate, and must leave at most this share of its own misfit.
-_LARGE_FAMILY, _FAR_BETTER = 20, 0.2
+LARGE_FAMILY, _FAR_BETTER = 20, 0.2
 
 
 @dataclass
@@ -106,7 +106,7 @@ class Families:
         """
         family = max(self._families.values(), key=lambda each: each.size * bool(each.scales))
         scales = tuple(self._free(family.scales))
-        if family.size < _LARGE_FAMILY or scales in ((), best.scales) or best.fit.misfit <= family.misfit:
+        if family.size < LARGE_FAMILY or scales in ((), best.scales) or best.fit.misfit <= family.misfit:
             return None
         other = best
         for _ in range(2):  # the first fit finds the weights

@@ -15,6 +15,8 @@ MOST_PAIRED = 1200
 _SHARED_SCALES, _SHARED_LOCATIONS, _BLOCKS = 3, 5, 24
 # A weaker correlation than this costs a sampler little.
 _STRONG = 0.35
+# A mean correlation, over more than `MOST_PAIRED` coordinates, that noise does not reach.
+_CLEAR_TOGETHER = 0.025
 
 
 class Trends(NamedTuple):
@@ -109,10 +111,14 @@ def is_promising(offsets: Floats, gradients: Floats) -> bool:
     if len(offsets) <= MOST_PAIRED:
         return True
     clear = max(5 / np.sqrt(offsets.shape[1]), _STRONG)
-    by_scale = trends(np.log(gradients**2 + 1e-300), offsets).correlations[:, 0]
+    scales = trends(np.log(gradients**2 + 1e-300), offsets)
+    # The scale of thousands of children moves little, and so shows only in their mean.
+    together = np.bincount(scales.parents.ravel(), scales.correlations.ravel()) / len(offsets)
+    if np.abs(together).max() > _CLEAR_TOGETHER or (np.abs(scales.correlations[:, 0]) > clear).sum() >= 4:
+        return True
     forces = _forces(gradients)
     by_neighbour = np.einsum("in,in->i", forces[1:], forces[:-1])
-    return bool((np.abs(by_scale) > clear).sum() >= 4 or (np.abs(by_neighbour) > clear).mean() > 0.05)
+    return bool((np.abs(by_neighbour) > clear).mean() > 0.05)
 
 
 def likely_bends(offsets: Floats) -> Integers:

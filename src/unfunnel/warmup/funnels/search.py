@@ -6,6 +6,7 @@ triangular however poor the fits.
 """
 
 import math
+import statistics
 from collections import Counter
 from collections.abc import Iterator
 
@@ -15,7 +16,7 @@ from unfunnel.arrays import Floats
 from unfunnel.kernel.layers import CHILD, NONE, TERM, Funnels
 from unfunnel.warmup.affine import Sample
 from unfunnel.warmup.funnels.child import Conditional, Factor, factor_table
-from unfunnel.warmup.funnels.families import Families
+from unfunnel.warmup.funnels.families import LARGE_FAMILY, Families
 from unfunnel.warmup.funnels.pilot import Pilot, fly_pilots
 from unfunnel.warmup.funnels.regression import Columns, straighten
 from unfunnel.warmup.funnels.screen import is_promising
@@ -77,7 +78,13 @@ def _links(pilots: list[Pilot]) -> list[Counter[int]]:
 
 
 def _order(pilots: list[Pilot], links: list[Counter[int]]) -> list[int]:
-    burdens = [len(linked) + pilot.misfit for linked, pilot in zip(links, pilots, strict=True)]
+    scaled = [len(linked) for linked, pilot in zip(links, pilots, strict=True) if pilot.conditional.scales]
+    # A sibling that its pilot missed has too few links, and must not come before its family is known.
+    least = statistics.median(scaled) if len(scaled) >= LARGE_FAMILY else 0
+    burdens = [
+        max(len(linked), 0 if pilot.conditional.scales else least) + pilot.misfit
+        for linked, pilot in zip(links, pilots, strict=True)
+    ]
     claims = [(child, parent) for child in range(len(pilots)) for parent in _claimed(pilots, child)]
     for _, parent in claims:
         burdens[parent] += _SCALE_LINKS
