@@ -25,10 +25,10 @@ def diagnose(fit: xr.DataTree, model: Model | None = None) -> Verdict:
     A result of `unfunnel.sample` needs no model. Another sampler's needs it for the checks that use
     gradients: funnels, unidentified directions and bias. Draws that do not fit it are refused.
     """
-    return judge(fit, model, None)
+    return diagnose_on_cores(fit, model, None)
 
 
-def judge(fit: xr.DataTree, model: Model | None, cores: int | None) -> Verdict:
+def diagnose_on_cores(fit: xr.DataTree, model: Model | None, cores: int | None) -> Verdict:
     """`diagnose` on at most this many threads, or with None on all that the process may use."""
     # A figure that does not exist is NaN, which passes no threshold.
     with np.errstate(all="ignore"):

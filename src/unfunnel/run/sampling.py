@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, cast
 import xarray as xr
 
 from unfunnel.diagnostics.findings import Finding, SamplingWarning, Verdict
-from unfunnel.diagnostics.verdict import judge
+from unfunnel.diagnostics.verdict import diagnose_on_cores
 from unfunnel.errors import InputError
 from unfunnel.models.contract import Evaluator, Model
 from unfunnel.run.blas import ONE_BLAS_THREAD
@@ -176,7 +176,7 @@ def verdict_on(fit: xr.DataTree, on_disk: bool, cores: int | None, stop: Stop) -
     """After Ctrl-C there is no time for more than the run's own notes."""
     try:
         with ONE_BLAS_THREAD, stop.at_once():
-            return judge(within_reach(fit) if on_disk else fit, None, cores)
+            return diagnose_on_cores(within_reach(fit) if on_disk else fit, None, cores)
     except KeyboardInterrupt:
         notes = dict(json.loads(fit.attrs["notes"]))
         text = notes.get("partial", "The run is complete, but its checks were interrupted.")

@@ -38,10 +38,6 @@ def fit_funnel_layer(positions: Floats, gradients: Floats) -> Map:
     return identity_map(dim)._replace(funnels=funnels)
 
 
-def find_funnels(positions: Floats, gradients: Floats) -> list[Funnel]:
-    return funnels_in(fit_funnel_layer(positions, gradients), positions)
-
-
 def funnels_in(map: Map, positions: Floats) -> list[Funnel]:
     """The funnels of real size over these draws, the largest first."""
     layer = map.funnels

@@ -89,9 +89,8 @@ def trends(signals: Floats, offsets: Floats) -> Trends:
 def _forces(gradients: Floats) -> Floats:
     """Tempered, as a funnel's few huge gradients would otherwise decide every correlation."""
     squares = gradients**2
-    return _unit_rows(gradients / np.sqrt(squares + 4 * np.median(squares, axis=1, keepdims=True) + 1e-300))[
-        0
-    ]
+    tempered = gradients / np.sqrt(squares + 4 * np.median(squares, axis=1, keepdims=True) + 1e-300)
+    return _unit_rows(tempered)[0]
 
 
 def likely_locations(offsets: Floats, gradients: Floats) -> Integers:
