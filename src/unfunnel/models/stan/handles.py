@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from unfunnel.errors import InputError
 from unfunnel.models.stan.calls import Context
+from unfunnel.models.stan.runtime import original_library, runtime
 
 _COMPILER = threading.Lock()
 
@@ -45,9 +46,10 @@ def build_handle(recipe: Recipe) -> Any:
 
         # What `stanli.bridgestan_model` does, without its parsing and writing all the data again.
         manifest = json.dumps({"build_id": stanli.build_id(), "mir": recipe.program, "name": "model"})
-        library = str(stanli._runtime_lib_path())
         data = f'{{"__stanli": {manifest}{"," if data != "{}" else ""}{data[1:]}'
     try:
+        if library is None or Path(library).name == original_library().name:
+            return runtime().call(bridgestan.StanModel, runtime().path, data, seed=recipe.seed, warn=False)
         return bridgestan.StanModel(library, data, seed=recipe.seed, warn=False)
     except RuntimeError as error:
         message = re.sub(r"^stanli (MIR check|prepare_data): ", "", str(error).strip())

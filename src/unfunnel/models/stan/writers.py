@@ -1,12 +1,8 @@
-"""Stan's rows of output through stanli's own C interface, which needs handles of its own."""
+"""Stan's rows of output through stanli's own C interface, which needs a handle of its own."""
 
 import ctypes
-import queue
-import threading
-import time
 import weakref
-from ctypes import CFUNCTYPE, c_char_p, c_size_t, c_uint32, c_void_p
-from typing import Any
+from ctypes import c_char_p, c_int, c_int64, c_size_t, c_uint32, c_void_p
 
 import numpy as np
 
@@ -15,53 +11,41 @@ from unfunnel.errors import RunError
 from unfunnel.jit import compiled
 from unfunnel.models.pointers import call_c, function_address
 from unfunnel.models.stan.handles import Recipe
+from unfunnel.models.stan.runtime import runtime
 
 
-class Writers:
-    """A pool of such handles for one program, built as they pay. Its rows are `width` long."""
+class Writer:
+    """Writes a program's rows, which are `width` long, on the runtime's thread."""
 
-    def __init__(self, recipe: Recipe, library: ctypes.CDLL, width: int) -> None:
-        self._recipe, self._library, self._width = recipe, library, width
-        self._idle: queue.SimpleQueue[int] = queue.SimpleQueue()
-        #: Seconds spent writing, less those spent building. Until it is ahead, waiting is the cheaper.
-        self._credit = 0.0
-        self._lock = threading.Lock()
+    def __init__(self, recipe: Recipe, width: int) -> None:
+        self._runtime = runtime()
+        function = self._runtime.function
+        build = function(
+            "stanli_model_new_with_opts", c_void_p, c_char_p, c_char_p, *[c_void_p] * 2, c_size_t
+        )
+        options = (c_uint32 * 3)(recipe.seed, 1, 0)  # one thread, and no fast maths
+        error = ctypes.create_string_buffer(1024)
+        self._handle = self._runtime.call(
+            build, str(recipe.program).encode(), recipe.data.encode(), options, error, len(error)
+        )
+        if not self._handle:
+            raise RunError(f"Stan cannot set up the model's outputs: {error.value.decode(errors='replace')}")
+        weakref.finalize(self, function("stanli_model_free", None, c_void_p), self._handle).atexit = False
+        found = function("stanli_wa_n_columns", c_int64, c_void_p)(self._handle)
+        if found != width:
+            raise RunError(f"stanli gives {found} outputs for a program that has {width}.")
+        self._seed = function("stanli_wa_seed", None, c_void_p, c_uint32)
+        self._row = function_address(function("stanli_wa_row", c_int))
 
     def write(self, positions: Floats, rows: Floats, seed: int) -> Flags:
         """Fill `rows` with every output, and say which rows failed."""
-        with self._lock:
-            if self._idle.empty() and self._credit >= 0:
-                began = time.perf_counter()
-                self._idle.put(self._build())
-                self._credit -= time.perf_counter() - began
-        failed, handle, began = np.empty(len(positions), np.bool_), self._idle.get(), time.perf_counter()
-        try:
-            self._function("wa_seed", None, c_void_p, c_uint32)(handle, seed)
-            _write_rows(function_address(self._library.stanli_wa_row), handle, positions, rows, failed)
-        finally:
-            self._credit += time.perf_counter() - began
-            self._idle.put(handle)
+        return self._runtime.call(self._write, positions, rows, seed)
+
+    def _write(self, positions: Floats, rows: Floats, seed: int) -> Flags:
+        failed = np.empty(len(positions), np.bool_)
+        self._seed(self._handle, seed)
+        _write_rows(self._row, self._handle, positions, rows, failed)
         return failed
-
-    def _function(self, name: str, result: Any, *arguments: Any) -> Any:
-        return CFUNCTYPE(result, *arguments)((f"stanli_{name}", self._library))
-
-    def _build(self) -> int:
-        build = self._function(
-            "model_new_with_opts", c_void_p, c_char_p, c_char_p, c_void_p, c_char_p, c_size_t
-        )
-        options = (c_uint32 * 3)(self._recipe.seed, 1, 0)  # one thread, and no fast maths
-        error = ctypes.create_string_buffer(1024)
-        handle = build(
-            str(self._recipe.program).encode(), self._recipe.data.encode(), options, error, len(error)
-        )
-        if not handle:
-            raise RunError(f"Stan cannot set up the model's outputs: {error.value.decode(errors='replace')}")
-        weakref.finalize(self, self._function("model_free", None, c_void_p), handle).atexit = False
-        width = self._function("wa_n_columns", ctypes.c_int64, c_void_p)(handle)
-        if width != self._width:
-            raise RunError(f"stanli gives {width} outputs for a program that has {self._width}.")
-        return int(handle)
 
 
 @compiled
