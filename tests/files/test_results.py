@@ -33,9 +33,11 @@ def path(request, tmp_path):
     return tmp_path / f"résultat [1]{request.param}"
 
 
-def test_version_1_opens_whole(fit):
+@pytest.mark.parametrize("version", [1, 2])
+def test_each_version_opens_whole(version):
+    fit = uf.load(VERSION_1.with_name(f"version_{version}") / "schools.nc")
     assert set(fit.children) == {"posterior", "sample_stats", "unconstrained", "map"}
-    assert (fit.attrs["format_version"], fit.attrs["seed"], fit.attrs["partial"]) == (1, 1, 0)
+    assert (fit.attrs["format_version"], fit.attrs["seed"], fit.attrs["partial"]) == (version, 1, 0)
     assert json.loads(fit.attrs["parameters"]) == ["mu", "tau", "theta"]
     assert fit.attrs["n_gradients"] > fit.sample_stats.n_steps.sum() > 0
     assert fit.posterior.theta.shape == (2, 20, 8)
@@ -47,8 +49,14 @@ def test_version_1_opens_whole(fit):
     assert 0.5 < sample.whitened()[0].std() < 2
 
 
-def test_version_1_as_stan_csv_holds_the_same_draws(fit):
-    xr.testing.assert_equal(uf.load(VERSION_1 / "schools.csv").posterior, fit.posterior)
+@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("name", ["schools.csv", "schools.zarr"])
+def test_each_version_holds_the_same_draws_in_the_other_formats(version, name, tmp_path):
+    folder = shutil.copytree(VERSION_1.with_name(f"version_{version}"), tmp_path / "copy")
+    if name.endswith("zarr"):
+        pytest.importorskip("zarr")
+        shutil.unpack_archive(folder / f"{name}.tar.gz", folder, filter="data")
+    xr.testing.assert_equal(uf.load(folder / name).posterior, uf.load(folder / "schools.nc").posterior)
 
 
 def test_a_result_with_awkward_labels_comes_back_identical(fit, path):
@@ -145,9 +153,9 @@ def test_a_folder_of_other_files_is_never_replaced(fit, tmp_path):
 
 
 def test_a_newer_format_is_refused(fit, path):
-    fit.attrs["format_version"] = 2
+    fit.attrs["format_version"] = 3
     uf.save(fit, path)
-    with pytest.raises(InputError, match=r"format 2.*Upgrade"):
+    with pytest.raises(InputError, match=r"format 3.*Upgrade"):
         uf.load(path)
 
 

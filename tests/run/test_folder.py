@@ -12,10 +12,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 import xarray as xr
-from run import make_folder
 from run.cases import QUIET, assert_prefix, assert_same, cut_rounds, simplex, standard_normal
 
 import unfunnel as uf
+from unfunnel.cli import main
 from unfunnel.run import driver, precision
 from unfunnel.run.folder.layout import Folder, read_run
 
@@ -217,8 +217,8 @@ def test_other_data_and_other_folders_are_refused(finished, tmp_path, unbroken):
 
 
 def test_a_newer_format_is_refused(finished):
-    (finished / "run.json").write_text(json.dumps({"format_version": 2}))
-    with pytest.raises(uf.UnfunnelError, match=r"version 2.*Upgrade"):
+    (finished / "run.json").write_text(json.dumps({"format_version": 3}))
+    with pytest.raises(uf.UnfunnelError, match=r"version 3.*Upgrade"):
         uf.resume(finished, simplex())
 
 
@@ -243,6 +243,25 @@ def test_a_truncated_file_is_named_and_its_remedy_works(name, finished, unbroken
         assert_same(uf.resume(finished, simplex()), unbroken)
 
 
+@pytest.mark.parametrize(
+    "name", ["run.json", "start.npz", "checkpoint.npz", "draws.zarr/posterior/theta/c/0/0/0"]
+)
+def test_a_flipped_bit_is_a_message_that_names_its_file(name, finished, capsys):
+    content = bytearray((finished / name).read_bytes())
+    content[content.index(b"300") if name == "run.json" else 200] ^= 1
+    (finished / name).write_bytes(content)
+    assert main(["summary", str(finished)]) == 2
+    assert f"{name} is missing, cut short or damaged" in capsys.readouterr().err
+
+
+def test_names_that_differ_only_in_case_are_stored_apart(tmp_path):
+    model = uf.from_function(standard_normal, names={"sigma": 1, "Sigma": 2})
+    uf.sample(model, 10, seed=1, store=tmp_path)
+    names = [str(path).lower() for path in tmp_path.rglob("*")]
+    assert len(names) == len(set(names))
+    assert_same(uf.resume(tmp_path, model, 20), uf.sample(model, 20, seed=1))
+
+
 class Trap:
     def __reduce__(self):
         return pytest.fail, ("the folder's pickle was run",)
@@ -254,10 +273,11 @@ def test_no_pickle_is_loaded(finished):
         read_run(finished)
 
 
-def test_a_folder_of_version_1_still_resumes(tmp_path):
-    shutil.unpack_archive(Path(__file__).with_name("folder_v1.tar.gz"), tmp_path, filter="data")
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_folder_of_each_version_resumes(version, tmp_path):
+    shutil.unpack_archive(Path(__file__).with_name(f"folder_v{version}.tar.gz"), tmp_path, filter="data")
     before = read_run(tmp_path).load()
-    assert before["posterior"].sizes["draw"] == make_folder.DRAWS
-    after = uf.resume(tmp_path, make_folder.model(), 2000)
+    assert before["posterior"].sizes["draw"] == 20
+    after = uf.resume(tmp_path, uf.targets.funnel(3), 2000)
     assert_prefix(before, after)
     assert float(after["posterior"]["y"].std()) == pytest.approx(3, rel=0.2)

@@ -14,7 +14,7 @@ import xarray as xr
 from run.cases import QUIET, assert_prefix, assert_same, cut_rounds, simplex, standard_normal
 
 import unfunnel as uf
-from unfunnel.run import batches, room
+from unfunnel.run import batches, limits
 from unfunnel.run.settings import thread_count
 
 pytestmark = QUIET
@@ -235,7 +235,7 @@ def test_a_notebook_gets_html_bars(monkeypatch):
 
 
 def test_until_ess_stops_for_memory(monkeypatch):
-    monkeypatch.setattr(room, "_SMALL", 0)
-    monkeypatch.setattr(room, "memory_bytes", lambda: 2e6)
+    monkeypatch.setattr(limits, "_SMALL", 0)
+    monkeypatch.setattr(limits, "memory_bytes", lambda: 2e6)
     with pytest.warns(uf.SamplingWarning, match="more draws than fit in memory"):
         assert uf.sample(simplex(), seed=1, until_ess=10**6).attrs["partial"]

@@ -27,6 +27,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except UnfunnelError as error:
         status = Status.BAD_INPUT if isinstance(error, InputError) else Status.FAILED
         return fail(str(error), status, as_json="--json" in tokens)
+    except MemoryError:
+        message = "Memory ran out. Take fewer --draws, keep fewer --var-names, or stream to a --store."
+        return fail(message, Status.FAILED, as_json="--json" in tokens)
     except KeyboardInterrupt:
         return fail("Interrupted.", Status.INTERRUPTED, as_json="--json" in tokens)
     except BrokenPipeError:

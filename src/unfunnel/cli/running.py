@@ -19,7 +19,7 @@ from unfunnel.cli.methods import ADAPTIVE, MethodFlags
 from unfunnel.cli.models import load_model
 from unfunnel.cli.output import PLAIN, Status, Style, fail, show
 from unfunnel.diagnostics.columns import Columns
-from unfunnel.diagnostics.findings import SamplingWarning
+from unfunnel.diagnostics.findings import SamplingWarning, printable
 from unfunnel.diagnostics.verdict import diagnose
 from unfunnel.errors import InputError, RunError, UnfunnelError, import_extra
 from unfunnel.files.results import checked_format, load, save
@@ -72,6 +72,7 @@ def sample(
     output: Output = None,
     draws: int = 1000,
     chains: int = 4,
+    thin: int = 1,
     seed: int | None = None,
     warmup: int | None = None,
     init: Annotated[list[Path] | None, Parameter(consume_multiple=True)] = None,
@@ -93,6 +94,7 @@ def sample(
         output: Where to save the result: `.nc`, `.zarr`, or `.csv` for Stan CSV.
         draws: Draws for each chain. With `--until-ess`, the fewest.
         chains: How many chains.
+        thin: Keep one transition in this many. `--draws` counts those kept.
         seed: Makes the run repeatable. One is chosen and printed if you give none.
         warmup: Warm-up transitions for each chain. By default it stops when tuned.
         init: Starting values as JSON: one file, or one for each chain.
@@ -111,6 +113,7 @@ def sample(
             load_model(model, data),
             draws,
             chains=chains,
+            thin=thin,
             seed=seed,
             warmup=warmup,
             init=starts[0] if len(starts) == 1 else starts or None,
@@ -164,7 +167,8 @@ def _run(
     # What a model prints must not end up in the JSON.
     with contextlib.redirect_stdout(sys.stderr), warnings.catch_warnings(), effort.keywords() as keywords:
         warnings.simplefilter("ignore", SamplingWarning)
-        fit = make(**keywords)
+        with _keeping_what_finished(output):
+            fit = make(**keywords)
     shortfall = dict(json.loads(fit.attrs["notes"])).get("partial", "")
     interrupted = "interrupted" in shortfall
     if not Columns(fit).draws:
@@ -176,6 +180,22 @@ def _run(
     verdict = diagnose(readable)
     show(readable, verdict, style, whole=fit, output=output or store)
     return Status.INTERRUPTED if interrupted else style.status(verdict)
+
+
+@contextlib.contextmanager
+def _keeping_what_finished(output: Path | None) -> Iterator[None]:
+    """The draws made before an error get a name of their own, so that no script takes them for the result."""
+    try:
+        yield
+    except Exception as error:
+        if output is not None and isinstance(fit := getattr(error, "finished", None), xr.DataTree):
+            partial = output.with_stem(f"{output.stem}-partial")
+            with contextlib.suppress(UnfunnelError):
+                save(fit, partial)
+                print(
+                    printable(f"unfunnel: The draws made before the error are in {partial}"), file=sys.stderr
+                )
+        raise
 
 
 def _client(address: str) -> Any:

@@ -3,8 +3,8 @@
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from unfunnel.errors import InputError, RunError
@@ -37,11 +37,28 @@ def staged(path: Path) -> Iterator[Path]:
             new = Path(scratch, "new")
             new.mkdir()
             yield new / place.name
-            _flush(new)
+            sync(new.rglob("*"))
             for entry in sorted(new.iterdir()):
                 _replace(entry, place.with_name(entry.name), aside=Path(scratch, "old"))
+            sync([place.parent])
     except OSError as error:
         raise RunError(f"Could not write {path}: {reason(error)}. Save it somewhere else.") from error
+
+
+def sync(paths: Iterable[Path]) -> None:
+    """Wait until files are on the disk. A new name is there only once its folder has been synced too."""
+    for path in paths:
+        if not path.is_dir():
+            with path.open("r+b") as file:
+                os.fsync(file.fileno())
+            continue
+        # Windows and some network drives cannot sync a folder.
+        with suppress(OSError):
+            folder = os.open(path, os.O_RDONLY)
+            try:
+                os.fsync(folder)
+            finally:
+                os.close(folder)
 
 
 def reason(error: OSError) -> str:
@@ -57,12 +74,6 @@ def _real(path: Path) -> Path:
 def _scratch(place: Path) -> tempfile.TemporaryDirectory[str]:
     # Only a rename within one file system is atomic.
     return tempfile.TemporaryDirectory(prefix=".unfunnel-", dir=place.parent, ignore_cleanup_errors=True)
-
-
-def _flush(folder: Path) -> None:
-    for path in filter(Path.is_file, folder.rglob("*")):
-        with path.open("r+b") as file:
-            os.fsync(file.fileno())
 
 
 def _replace(new: Path, place: Path, aside: Path) -> None:

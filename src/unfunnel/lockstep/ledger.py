@@ -1,7 +1,7 @@
 """The draws as they come. A chain that refines falls behind, so each has a count of its own."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -46,7 +46,8 @@ class Ledger:
     """A chain's draws beyond `most` are passed over.
 
     `thinning` gives the stride of the unconstrained sample for a count of draws. With a `batch_size`, the
-    moments of every coordinate are kept too.
+    moments of every coordinate are kept too. A draw is the last of `thin` transitions, and `combined` says
+    which of its statistics cover them all, and how. `counts` is in transitions.
     """
 
     def __init__(
@@ -58,7 +59,10 @@ class Ledger:
         thinning: Callable[[int], int],
         batch_size: int | None,
         most: float = math.inf,
+        thin: int = 1,
+        combined: Mapping[str, np.ufunc] | None = None,
     ) -> None:
+        self._thin, self._combined = thin, combined or {}
         self._model, self._names, self._thinning, self._most = model, names, thinning, most
         self.counts, self.stride, self.batch_size = np.zeros(chains, np.int64), 1, batch_size
         self.divergence_starts = np.zeros((0, model.dim))
@@ -71,7 +75,7 @@ class Ledger:
     @property
     def count(self) -> int:
         """The draws that every chain has."""
-        return int(min(max(int(self.counts.min()), 0), self._most))
+        return int(min(max(int(self.counts.min()), 0) // self._thin, self._most))
 
     def discard(self, transitions: int) -> None:
         self.counts -= transitions
@@ -80,15 +84,22 @@ class Ledger:
         """Take in some rounds of `n_steps` steps each."""
         finished = report.finished > 0
         numbers = self.counts + np.cumsum(finished, axis=0) - 1
-        wanted = np.nonzero(finished & (numbers >= 0) & (numbers < self._most))
-        chains, numbers, draws = wanted[1], numbers[wanted], sites.of(wanted)
+        wanted = np.nonzero(finished & (numbers >= 0) & (numbers // self._thin < self._most))
+        chains, (numbers, phases), draws = wanted[1], np.divmod(numbers[wanted], self._thin), sites.of(wanted)
         stats = _statistics(Report(*(column[wanted] for column in report)), draws.levels, n_steps)
-        self._stats.put(chains, numbers, stats)
+        starts = np.concatenate([self.divergence_starts, draws.positions[stats["diverging"]]])
+        self.divergence_starts = starts[:_MOST_DIVERGENCE_STARTS]
+        last = phases == self._thin - 1
+        for name, rows in stats.items():
+            if self._thin > 1 and name in self._combined:
+                self._combined[name].at(self._stats.fitted(name, numbers, rows), (chains, numbers), rows)
+            else:
+                self._stats.put(chains[last], numbers[last], {name: rows[last]})
+        if self._thin > 1:
+            chains, numbers, draws = chains[last], numbers[last], draws.of(last)
         if len(chains) or not self._values.arrays:
             # A JAX model has no random quantities, so the seed is never used.
             self._values.put(chains, numbers, self._model.constrain(draws.positions, self._names, 0))
-        starts = np.concatenate([self.divergence_starts, draws.positions[stats["diverging"]]])
-        self.divergence_starts = starts[:_MOST_DIVERGENCE_STARTS]
         self._add_to_sample(chains, numbers, draws)
         if self.batch_size:
             self._add_to_batches(chains, numbers, draws.positions, self.batch_size)

@@ -3,7 +3,7 @@
 import math
 import threading
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -16,6 +16,18 @@ from unfunnel.run.batches import add_draws, new_moments
 
 Arrays = dict[str, NDArray[Any]]
 
+#: Thinning must hide neither cost nor trouble, so these statistics cover all of a draw's transitions.
+ACROSS_THINNING: dict[str, np.ufunc] = {
+    "n_steps": np.add,
+    "diverging": np.logical_or,
+    "reached_max_treedepth": np.logical_or,
+    "refinement": np.maximum,
+}
+#: A block of draws repays the call that names its values, and takes at most 8 MB.
+_BLOCK_DRAWS, _BLOCK_VALUES = 250, 2**20
+#: The unconstrained sample has enough draws a chain for the verdict, in about 8 MB if it can.
+_FEWEST_SAMPLED, _MOST_SAMPLED, _SAMPLE_VALUES = 5, 600, 2**19
+
 
 def draw_width(model: Model) -> int:
     """The most numbers that one draw can become."""
@@ -26,16 +38,16 @@ def draw_width(model: Model) -> int:
 def block_length(model: Model) -> int:
     """Named values are made a block of draws at a time. Blocks start at fixed draws and have seeds of
     their own, so generated quantities do not depend on where a run was cut."""
-    return max(1, min(250, 2**20 // draw_width(model)))
+    return max(1, min(_BLOCK_DRAWS, _BLOCK_VALUES // draw_width(model)))
 
 
-def thinning(dim: int, chains: int, count: int) -> int:
+def sample_stride(dim: int, chains: int, count: int) -> int:
     """One draw in this many keeps its unconstrained position and gradient, in a run of `count` draws.
 
     A power of three: a longer run keeps some of a shorter one's, and a chain that flips its sign at
     every draw shows both sides.
     """
-    most, stride = max(5, min(600, 2**19 // (dim * chains))), 1
+    most, stride = max(_FEWEST_SAMPLED, min(_MOST_SAMPLED, _SAMPLE_VALUES // (dim * chains))), 1
     while count // stride > most:
         stride *= 3
     return stride
@@ -45,13 +57,13 @@ class Table:
     """Named arrays with dimensions `(chain, draw, ...)`, for the draws from `first` on."""
 
     def __init__(self, chains: int, first: int = 0) -> None:
-        self.first, self._chains, self._room = first, chains, 0
+        self.first, self._chains, self._capacity = first, chains, 0
         self._arrays: Arrays = {}
         self._lock = threading.Lock()
 
-    def reserve(self, room: int) -> None:
-        if room > self._room:
-            self._room = room
+    def reserve(self, capacity: int) -> None:
+        if capacity > self._capacity:
+            self._capacity = capacity
             for name, array in self._arrays.items():
                 self._arrays[name] = self._empty(array.shape[2:], array.dtype)
                 self._arrays[name][:, : array.shape[1]] = array
@@ -76,7 +88,7 @@ class Table:
         return {name: array[:, : end - self.first] for name, array in self._arrays.items()}
 
     def _empty(self, shape: tuple[int, ...], dtype: np.dtype) -> NDArray[Any]:
-        return np.empty((self._chains, self._room, *shape), dtype)
+        return np.empty((self._chains, self._capacity, *shape), dtype)
 
 
 @dataclass
@@ -98,9 +110,11 @@ class Digest:
         none = np.zeros((0, dim))
         return cls(none, none, none, none, new_moments(dim) if with_batches else None)
 
-    def thin_out(self, factor: int) -> None:
-        self.positions = self.positions[factor - 1 :: factor]
-        self.gradients = self.gradients[factor - 1 :: factor]
+    def thinned(self, factor: int) -> Self:
+        """A copy that keeps one in `factor` of the sample, and can be added to without changing this."""
+        kept = slice(factor - 1, None, factor)
+        moments = None if self.moments is None else self.moments.copy()
+        return replace(self, positions=self.positions[kept], gradients=self.gradients[kept], moments=moments)
 
     def add(self, draws: Draws, count: int, stride: int) -> None:
         """Take the draws that follow the first `count`. Their gradients are already thinned."""
@@ -120,8 +134,15 @@ class Digest:
         return (positions[first : first + length] for first in range(0, end, length))
 
 
-def first_draws(draws: Draws, count: int) -> Draws:
-    """The draws cut short, but for their thinned gradients, which `Digest.add` cuts."""
-    records = draws.records[:count]
-    starts = draws.divergence_starts[: np.count_nonzero(records["diverging"])]
+def first_draws(draws: Draws, count: int, thin: int) -> Draws:
+    """The first `count` draws, each with one record for its `thin` transitions.
+
+    Positions and gradients come thinned, and `Digest.add` cuts the gradients.
+    """
+    every = draws.records[: count * thin]
+    records = every if thin == 1 else every[thin - 1 :: thin].copy()
+    if thin > 1:
+        for name, combine in ACROSS_THINNING.items():
+            records[name] = combine.reduce(every[name].reshape(count, thin), axis=1)
+    starts = draws.divergence_starts[: np.count_nonzero(every["diverging"])]
     return Draws(records, draws.positions[:count], draws.gradients, starts)

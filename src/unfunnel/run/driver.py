@@ -1,8 +1,9 @@
 """One run of the native engine, from its start or a checkpoint to a result."""
 
+import math
 import time
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from typing import Any
 
 import numpy as np
@@ -10,26 +11,28 @@ import xarray as xr
 
 from unfunnel.arrays import Floats
 from unfunnel.errors import InputError, import_extra
-from unfunnel.kernel.chain import Advance, Draws
+from unfunnel.kernel.chain import Advance
 from unfunnel.kernel.layers import identity_map
 from unfunnel.kernel.orbit import RECORD
 from unfunnel.models.contract import Evaluator, Model
 from unfunnel.run.blas import ONE_BLAS_THREAD
-from unfunnel.run.collector import Digest, Table, block_length, draw_width, first_draws, thinning
+from unfunnel.run.collector import Digest, Table, block_length, draw_width, first_draws, sample_stride
 from unfunnel.run.folder.layout import Folder
+from unfunnel.run.limits import draw_bytes, fits_in_memory
 from unfunnel.run.precision import Looks, least_ess_of, next_look, why_hopeless, within_reach
 from unfunnel.run.progress import Progress
 from unfunnel.run.result import STATS, Notes, Unconstrained, build_result, result_attrs, unconstrained_of
-from unfunnel.run.room import draw_bytes, fits_in_memory
 from unfunnel.run.rounds import Rounds, Stopped, Workers
 from unfunnel.run.settings import Request, Settings, kept_variables, thread_count
 from unfunnel.run.state import Start, State
-from unfunnel.run.stopping import Stop, why_stopped
+from unfunnel.run.stopping import Stop, carrying_draws, why_failed, why_stopped
 from unfunnel.run.workers import Threads
 from unfunnel.warmup.schedule import warm_up
 
 #: The most numbers that the draws of one round may become, over all chains.
 _ROUND_VALUES = 2**22
+#: An error loses the round under way, so a run with no folder to resume from has at least this many.
+_FEWEST_ROUNDS = 4
 #: Between checkpoints, sampling goes on for this many times as long as the last one took.
 CHECKPOINT_SPACING = 25
 
@@ -111,8 +114,9 @@ class _Run:
         if self.folder:
             self.folder.attach(self.model, self.kept, state, self.longest_round)
             self._clear_tables(state)
-        shortfall = self._draw_enough(state)
-        return self._result(state, [("partial", shortfall)] if shortfall else [])
+        with carrying_draws(lambda: None if self.folder else self._salvaged(state)):
+            shortfall = self._draw_enough(state)
+            return self._result(state, [("partial", shortfall)] if shortfall else [])
 
     def without_draws(self) -> xr.DataTree:
         chains, dim, spent = self.settings.chains, self.model.dim, self.rounds.gradients
@@ -156,14 +160,18 @@ class _Run:
                 return self._why_stopped(state.count, looks)
 
     def _draw_until(self, state: State, goal: int) -> None:
+        thin = self.settings.thin
         so_far = f", least ESS {state.looks[-1][1]:,.0f}" if state.looks else ""
-        self.progress.stage(f"Sampling{so_far}", state.count, goal)
-        room = self.longest_round + self.block if self.folder else goal
-        self.stats.reserve(room)
-        self.values.reserve(room)
+        self.progress.stage(f"Sampling{so_far}", state.count * thin, goal * thin)
+        capacity = self.longest_round + self.block if self.folder else goal
+        self.stats.reserve(capacity)
+        self.values.reserve(capacity)
         while state.count < goal and not self.stop.due:
-            length = min(goal - state.count, self.longest_round, self.rounds.affordable())
-            if self.folder and state.count + length - self.values.first > room:
+            affordable = max(1, min(self.longest_round, self.rounds.affordable()) // thin)
+            length = min(
+                goal - state.count, goal if self.folder else math.ceil(goal / _FEWEST_ROUNDS), affordable
+            )
+            if self.folder and state.count + length - self.values.first > capacity:
                 self._write_tables(state, self.folder)
             self._draw(state, length)
             if self.folder and state.count < goal and time.monotonic() >= self.next_checkpoint:
@@ -171,34 +179,40 @@ class _Run:
 
     def _draw(self, state: State, length: int) -> None:
         """One round. A halted one keeps what all chains made, unless the run must be able to go on."""
-        tuning, stride = state.tuning, thinning(self.model.dim, self.settings.chains, state.count + length)
+        tuning, thin = state.tuning, self.settings.thin
+        stride = sample_stride(self.model.dim, self.settings.chains, state.count + length)
         jobs = [
-            Advance(chain, tuning.map, tuning.orbit, length, gradient_every=stride) for chain in tuning.chains
+            Advance(
+                chain,
+                tuning.map,
+                tuning.orbit,
+                length * thin,
+                position_every=thin,
+                gradient_every=thin * stride,
+            )
+            for chain in tuning.chains
         ]
         outcomes, gradients, halted = self.rounds.run(jobs)
         if halted and self.folder:
             return
         state.gradients += gradients
-        length = min(len(outcome[1].records) if outcome else 0 for outcome in outcomes)
+        length = min(len(outcome[1].positions) if outcome else 0 for outcome in outcomes)
         if not length:
             return
 
-        def collect(chain: int, _: Evaluator) -> None:
-            state.digests[chain].thin_out(stride // state.stride)
-            self._collect(state, chain, first_draws(outcomes[chain][1], length), stride)
+        def collect(chain: int, _: Evaluator) -> Digest:
+            digest = state.digests[chain].thinned(stride // state.stride)
+            draws = first_draws(outcomes[chain][1], length, thin)
+            digest.add(draws, state.count, stride)
+            self.stats.put(chain, state.count, {name: draws.records[name] for name in STATS})
+            blocks = digest.whole_blocks(draws.positions, self.block)
+            for index, block in enumerate(blocks, state.count // self.block):
+                self._name(chain, index, block)
+            return digest
 
-        self.threads.each(len(jobs), collect)
+        state.digests = self.threads.each(len(jobs), collect)
         state.tuning = tuning._replace(chains=[chain for chain, _ in outcomes])
         state.count, state.stride = state.count + length, stride
-
-    def _collect(self, state: State, chain: int, draws: Draws, stride: int) -> None:
-        digest = state.digests[chain]
-        digest.add(draws, state.count, stride)
-        self.stats.put(chain, state.count, {name: draws.records[name] for name in STATS})
-        for index, block in enumerate(
-            digest.whole_blocks(draws.positions, self.block), state.count // self.block
-        ):
-            self._name(chain, index, block)
 
     def _name(self, chain: int, block: int, positions: Floats) -> None:
         (seed,) = np.random.SeedSequence(self.settings.seed, spawn_key=(chain, 1 + block)).generate_state(1)
@@ -235,12 +249,23 @@ class _Run:
         if not state.count:
             return self.without_draws()
         self._name_open_blocks(state)
+        return self._in_memory(state, ending or [], state.count)
+
+    def _salvaged(self, state: State) -> xr.DataTree | None:
+        """The draws made before an error. Naming the last few may be the very thing that fails."""
+        count = state.count - state.count % self.block
+        with suppress(Exception):
+            self._name_open_blocks(state)
+            count = state.count
+        return self._in_memory(state, [("partial", why_failed(count))], count) if count else None
+
+    def _in_memory(self, state: State, ending: Notes, count: int) -> xr.DataTree:
         model, kept, tuning = self.model, self.kept, state.tuning
         attrs = result_attrs(
-            model, kept, self.settings, state.gradients, tuning.transitions, [*tuning.notes, *(ending or ())]
+            model, kept, self.settings, state.gradients, tuning.transitions, [*tuning.notes, *ending]
         )
-        values, stats = self.values.until(state.count), self.stats.until(state.count)
-        return build_result(model, kept, values, stats, unconstrained_of(state), attrs)
+        values, stats = self.values.until(count), self.stats.until(count)
+        return build_result(model, kept, values, stats, unconstrained_of(state, count), attrs)
 
     def _why_stopped(self, count: int, looks: Looks = ()) -> str:
         remedy = " `resume` continues it." if self.folder and self.folder.has_run else ""

@@ -21,15 +21,15 @@ from unfunnel.lockstep.sticking import sticking_notes
 from unfunnel.lockstep.tables import usual_room
 from unfunnel.models.jax.base import JaxModel
 from unfunnel.run.blas import ONE_BLAS_THREAD
-from unfunnel.run.collector import draw_width, thinning
+from unfunnel.run.collector import ACROSS_THINNING, draw_width, sample_stride
+from unfunnel.run.limits import draw_bytes, fits_in_memory, memory_bytes
 from unfunnel.run.precision import least_ess_of, why_hopeless
 from unfunnel.run.progress import Progress
 from unfunnel.run.result import Notes, Unconstrained, build_result, result_attrs
-from unfunnel.run.room import draw_bytes, fits_in_memory, memory_bytes
 from unfunnel.run.rounds import Rounds, Stopped
 from unfunnel.run.settings import Init, Settings, kept_variables
 from unfunnel.run.starting import find_start
-from unfunnel.run.stopping import Stop, why_stopped
+from unfunnel.run.stopping import Stop, carrying_draws, why_failed, why_stopped
 from unfunnel.run.workers import Threads
 from unfunnel.warmup.climb import Climb, Site
 
@@ -52,7 +52,8 @@ def drive_in_lockstep(
             if isinstance(cause, KeyboardInterrupt):
                 stop.interrupt()
             return run.result([("partial", why_stopped(stop, 0))])
-        shortfall = run.draw_enough(orbit)
+        with carrying_draws(run.salvaged):
+            shortfall = run.draw_enough(orbit)
         return run.result(run.sticking() + ([("partial", shortfall)] if shortfall else []))
 
 
@@ -86,9 +87,11 @@ class _Run:
             [variable.name for variable in self.kept],
             settings.chains,
             settings.draws,
-            functools.partial(thinning, model.dim, settings.chains),
+            functools.partial(sample_stride, model.dim, settings.chains),
             max(1, settings.draws // 8) if unseen else None,
             math.inf if settings.until_ess else settings.draws,
+            settings.thin,
+            ACROSS_THINNING,
         )
         self.notes: list[tuple[str, str]] = []
         self.attrs: dict[str, int] = {}
@@ -163,7 +166,7 @@ class _Run:
                 return f"`until_ess={wanted:g}` cannot be reached: {reason}."
             goal = _next_look(*looks[-1], wanted)
             # The chains that are ahead keep their draws, and growing the tables holds the old ones too.
-            ahead = goal * int(self.ledger.counts.max()) // self.ledger.count
+            ahead = goal * int(self.ledger.counts.max()) // (self.ledger.count * settings.thin)
             if not fits_in_memory(3 * draw_bytes(self.kept, settings.chains, ahead)):
                 return f"`until_ess={wanted:g}` needs more draws than fit in memory. Use `var_names`."
 
@@ -174,16 +177,19 @@ class _Run:
         self.progress.stage("Sampling", ledger.count, goal)
         while ledger.count < goal and not self.stop.due:
             before, began = ledger.count, time.perf_counter()
-            rounds = min(goal - int(ledger.counts.min()), affordable, most)
+            rounds = min(goal * self.settings.thin - int(ledger.counts.min()), affordable, most)
             ledger.add(*self.flock.advance(orbit, rounds), orbit.n_steps)
             affordable = max(1, int(rounds * _QUEUED_SECONDS / (time.perf_counter() - began)))
             self.progress.advance(ledger.count - before)
 
     def sticking(self) -> list[tuple[str, str]]:
-        count = self.ledger.count
-        return (
-            sticking_notes(self.ledger.stats(), self.flock.rounds / (self.n_warmup + count)) if count else []
-        )
+        if not self.ledger.count:
+            return []
+        transitions = self.n_warmup + self.ledger.count * self.settings.thin
+        return sticking_notes(self.ledger.stats(), self.flock.rounds / transitions)
+
+    def salvaged(self) -> xr.DataTree | None:
+        return self.result([("partial", why_failed(self.ledger.count))]) if self.ledger.count else None
 
     def result(self, ending: Notes) -> xr.DataTree:
         model, ledger = self.model, self.ledger

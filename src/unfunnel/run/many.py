@@ -18,7 +18,7 @@ from unfunnel.run.driver import check_executor
 from unfunnel.run.progress import Progress
 from unfunnel.run.sampling import perform, verdict_on
 from unfunnel.run.settings import Request, check_progress, random_seed
-from unfunnel.run.stopping import Stop
+from unfunnel.run.stopping import Stop, carrying_draws
 from unfunnel.warmup.methods import check_count
 
 Data = TypeVar("Data")
@@ -45,7 +45,8 @@ def sample_many(
 ) -> list[xr.DataTree]:
     """Fit one model to each of many data sets, with one warning for them all.
 
-    Ctrl-C returns the finished fits that come before the first unfinished one.
+    Ctrl-C returns the finished fits that come before the first unfinished one. An error has the attribute
+    `finished`: a list with the fit of each data set, or None where there is none yet.
 
     Args:
         build: Makes a model from one data set, as `lambda data: from_stan("model.stan", data=data)` does.
@@ -68,7 +69,7 @@ def sample_many(
             f"`sample_many` takes the keywords of `sample` other than `store`, so not `{unknown[0]}`."
         )
     seed = random_seed() if seed is None else seed
-    check_count("seed", seed, 0, 2**63 - 1)
+    check_count("seed", seed, 0)
     check_executor(executor)
     request = Request(cores=None if executor is None else 1)._replace(**sample_keywords)
     check_progress(request.progress)
@@ -77,7 +78,11 @@ def sample_many(
         for place, data in enumerate(data_sets)
     ]
     finished: dict[int, _Outcome] = {}
-    with Stop() as stop, Progress(request.progress, ["Data sets"]) as progress:
+
+    def so_far() -> list[xr.DataTree | None]:
+        return [finished[place].fit if place in finished else None for place in range(len(tasks))]
+
+    with Stop() as stop, Progress(request.progress, ["Data sets"]) as progress, carrying_draws(so_far):
         progress.stage("Sampling", 0, len(tasks))
         arriving = (
             _here(build, tasks, stop) if executor is None else _on_cluster(executor, build, tasks, stop)

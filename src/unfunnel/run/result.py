@@ -20,7 +20,7 @@ from unfunnel.run.batches import batch_size
 from unfunnel.run.settings import Settings
 from unfunnel.run.state import State
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 STATS = (
     "lp",
@@ -156,17 +156,18 @@ def inner_groups(unconstrained: Unconstrained, coordinates: Sequence[str]) -> di
     return groups
 
 
-def unconstrained_of(state: State) -> Unconstrained:
+def unconstrained_of(state: State, count: int) -> Unconstrained:
+    """For the first `count` draws."""
     digests, size, batches = state.digests, batch_size(state.count), None
-    if moments := [each.moments[: state.count // size] for each in digests if each.moments is not None]:
+    if moments := [each.moments[: count // size] for each in digests if each.moments is not None]:
         means, variances = (np.stack([each[:, part] for each in moments]) for part in range(2))
         variances /= size
         batches = means, variances, size
     return Unconstrained(
         state.tuning.map,
         state.stride,
-        np.stack([each.positions for each in digests]),
-        np.stack([each.gradients for each in digests]),
+        np.stack([each.positions[: count // state.stride] for each in digests]),
+        np.stack([each.gradients[: count // state.stride] for each in digests]),
         np.concatenate([each.divergence_starts for each in digests]),
         batches,
     )

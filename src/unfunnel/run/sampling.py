@@ -17,12 +17,12 @@ from unfunnel.models.contract import Evaluator, Model
 from unfunnel.run.blas import ONE_BLAS_THREAD
 from unfunnel.run.driver import check_executor, drive
 from unfunnel.run.folder.layout import Folder
+from unfunnel.run.limits import check_disk, check_memory, draw_bytes
 from unfunnel.run.precision import within_reach
-from unfunnel.run.room import check_disk, check_memory, draw_bytes
 from unfunnel.run.settings import Engine, Init, Request, checked_settings, inits_for, kept_variables
 from unfunnel.run.starting import find_start, read_earlier
 from unfunnel.run.state import Start
-from unfunnel.run.stopping import Stop
+from unfunnel.run.stopping import Stop, carrying_draws
 from unfunnel.warmup.methods import HMC, NUTS
 
 if TYPE_CHECKING:
@@ -49,6 +49,7 @@ def sample(
     max_seconds: float | None = None,
     store: str | os.PathLike[str] | None = None,
     float32: bool = False,
+    thin: int = 1,
 ) -> xr.DataTree:
     """Draw from a model's posterior.
 
@@ -78,13 +79,15 @@ def sample(
         store: A new folder that draws and checkpoints stream to, and that `resume` continues from. The
             result then reads its draws from there.
         float32: With `engine="jax"`, compute in single precision, which most GPUs do far faster.
+        thin: Keep one transition in this many. `draws` counts those kept.
 
     Returns:
         A tree with the groups that ArviZ expects: `posterior`, `sample_stats` and so on.
 
     Raises:
         UnfunnelError: For a bad argument, before any sampling, or a run that cannot go on. An error
-            in the model's own code is raised as it is.
+            in the model's own code is raised as it is. Without `store`, an error that comes after some draws
+            has them as its attribute `finished`.
 
     Warns:
         SamplingWarning: Once, when `diagnose` finds that the draws should not be trusted.
@@ -175,7 +178,7 @@ def perform(model: Model, request: Request, stop: Stop) -> xr.DataTree:
 def verdict_on(fit: xr.DataTree, on_disk: bool, cores: int | None, stop: Stop) -> Verdict:
     """After Ctrl-C there is no time for more than the run's own notes."""
     try:
-        with ONE_BLAS_THREAD, stop.at_once():
+        with ONE_BLAS_THREAD, stop.at_once(), carrying_draws(lambda: fit):
             return diagnose_on_cores(within_reach(fit) if on_disk else fit, None, cores)
     except KeyboardInterrupt:
         notes = dict(json.loads(fit.attrs["notes"]))

@@ -2,9 +2,9 @@
 
 import dataclasses
 import json
-import math
 import os
 import secrets
+import sys
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Real
@@ -19,13 +19,15 @@ from unfunnel.diagnostics.findings import joined
 from unfunnel.errors import InputError
 from unfunnel.lockstep.support import check_supported
 from unfunnel.models.contract import Model, Variable
-from unfunnel.warmup.methods import HMC, NUTS, check_count
+from unfunnel.warmup.methods import HMC, LONGEST_LOOP, NUTS, check_count
 
 Init = Mapping[str, ArrayLike]
 Engine = Literal["native", "jax"]
 
 #: Past this, fitting a dense metric takes minutes and each step far outweighs a gradient.
 _LARGEST_DENSE = 4000
+#: The transitions behind one draw are recorded together, which at this many takes 9 MB a chain.
+_MOST_THIN = 100_000
 
 
 class Request(NamedTuple):
@@ -48,6 +50,7 @@ class Request(NamedTuple):
     max_seconds: float | None = None
     store: str | os.PathLike[str] | None = None
     float32: bool = False
+    thin: int = 1
 
 
 @dataclass(frozen=True)
@@ -67,13 +70,15 @@ class Settings:
     until_ess: float | None
     max_seconds: float | None
     float32: bool = False
+    thin: int = 1
 
     def __post_init__(self) -> None:
         check_count("draws", self.draws, 1)
         check_count("chains", self.chains, 1)
-        check_count("seed", self.seed, 0, 2**63 - 1)
+        check_count("thin", self.thin, 1, _MOST_THIN)
+        check_count("seed", self.seed, 0)
         if self.warmup is not None:
-            check_count("warmup", self.warmup, 0)
+            check_count("warmup", self.warmup, 0, LONGEST_LOOP)
         if not isinstance(self.method, NUTS | HMC | None):
             raise InputError(f"`method` must be None, `uf.NUTS(...)` or `uf.HMC(...)`, not {self.method!r}.")
         if self.method and self.tuning:
@@ -195,5 +200,5 @@ def _check_flag(name: str, value: Any) -> None:
 
 def _check_limit(name: str, value: Any) -> None:
     is_number = isinstance(value, Real) and not isinstance(value, bool)
-    if value is not None and not (is_number and 0 < value < math.inf):
+    if value is not None and not (is_number and 0 < value <= sys.float_info.max):
         raise InputError(f"`{name}` must be a positive number, not {value!r}.")

@@ -1,12 +1,12 @@
-"""Stopping early, for Ctrl-C or `max_seconds`, and the one-time compilation that could delay it."""
+"""Stopping early, for Ctrl-C, `max_seconds` or an error, and the one-time compilation that could delay it."""
 
 import math
 import signal
 import sys
 import threading
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any, Self
 
 from numba.core import event
@@ -16,6 +16,7 @@ from unfunnel.jit import cache_folder
 
 #: A second Ctrl-C this long after the first no longer waits for the chains.
 _PATIENCE = 1.0
+_CARRIES = "The draws made before this error are in its attribute `finished`."
 
 
 class Stop:
@@ -83,6 +84,25 @@ def why_stopped(stop: Stop, count: int, looks: Sequence[tuple[int, float]] = ())
     moment = f"after {counted(count, 'draw')} a chain" if count else "before its first draw"
     reached = f" The least ESS was {looks[-1][1]:,.0f} at the last look." if looks else ""
     return f"The run {cause} {moment}.{reached}"
+
+
+def why_failed(count: int) -> str:
+    return f"An error ended the run after {counted(count, 'draw')} a chain."
+
+
+@contextmanager
+def carrying_draws(finished: Callable[[], Any]) -> Iterator[None]:
+    """An error that leaves this block has the work done so far, if there is any, as its `finished`."""
+    try:
+        yield
+    except Exception as error:
+        # The first error is the one to report, whatever else it has broken.
+        with suppress(Exception):
+            if (work := finished()) is not None:
+                vars(error)["finished"] = work
+                if _CARRIES not in getattr(error, "__notes__", ()):
+                    error.add_note(_CARRIES)
+        raise
 
 
 class _CompilerWatch(event.Listener):

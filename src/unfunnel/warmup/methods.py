@@ -1,6 +1,7 @@
 """The classical samplers that `method=` can pin: textbook leapfrog, no refinement, an affine map only."""
 
 import math
+import sys
 from dataclasses import KW_ONLY, dataclass
 from numbers import Integral, Real
 from typing import Any, Literal, get_args
@@ -13,6 +14,8 @@ Metric = Literal["unit", "diagonal", "low_rank", "dense"]
 
 _TEXTBOOK = Integrator(fitted=0.0, tolerance=math.inf, max_halvings=0)
 _DEEPEST = 20
+#: The most steps in an orbit, or transitions in warm-up. Products of such counts fit in 64 bits.
+LONGEST_LOOP = 10**9
 
 
 @dataclass(frozen=True)
@@ -47,7 +50,7 @@ class HMC:
 
     def __post_init__(self) -> None:
         _check_shared(self)
-        check_count("n_steps", self.n_steps, 1)
+        check_count("n_steps", self.n_steps, 1, LONGEST_LOOP)
         if not (isinstance(self.jitter, Real) and 0 <= self.jitter < 1):
             raise InputError(f"`jitter` must be at least 0 and under 1, not {self.jitter!r}.")
 
@@ -58,15 +61,17 @@ def classical_orbit(method: NUTS | HMC) -> Orbit:
     return Orbit(_TEXTBOOK, 0.0, 0, math.inf, 0.0, int(method.n_steps), float(method.jitter))
 
 
-def check_count(name: str, value: Any, least: int, most: float = math.inf) -> None:
-    if isinstance(value, bool) or not isinstance(value, Integral) or not least <= int(value) <= most:
-        span = f"of at least {least}" if most == math.inf else f"from {least} to {most}"
-        raise InputError(f"`{name}` must be a whole number {span}, not {value!r}.")
+def check_count(name: str, value: Any, least: int, most: int = sys.maxsize) -> None:
+    whole = isinstance(value, Integral) and not isinstance(value, bool)
+    if whole and value > most:
+        raise InputError(f"`{name}` must be a whole number from {least} to {most:,}, but is larger.")
+    if not whole or value < least:
+        raise InputError(f"`{name}` must be a whole number of at least {least}, not {value!r}.")
 
 
 def _check_shared(method: NUTS | HMC) -> None:
     step, target = method.step_size, method.target_acceptance
-    if step is not None and not (isinstance(step, Real) and 0 < step < math.inf):
+    if step is not None and not (isinstance(step, Real) and 0 < step <= sys.float_info.max):
         raise InputError(f"`step_size` must be a positive number, or None to tune it, not {step!r}.")
     if method.metric not in get_args(Metric):
         raise InputError(f"`metric` must be one of {', '.join(get_args(Metric))}, not {method.metric!r}.")

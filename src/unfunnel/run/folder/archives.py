@@ -1,8 +1,6 @@
 """Nested plain values as one `.npz` file, written atomically and read without pickle."""
 
 import json
-import os
-import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from unfunnel.errors import InputError, RunError, UnfunnelError
+from unfunnel.files.staging import sync
 from unfunnel.kernel.chain import Chain, Draws
 from unfunnel.kernel.integrator import Integrator
 from unfunnel.kernel.layers import Map
@@ -40,6 +39,9 @@ def save(path: Path, value: Any) -> None:
 
 def load(path: Path, remedy: str) -> Any:
     with reading(path, remedy), path.open("rb") as file, np.load(file, allow_pickle=False) as arrays:
+        # NumPy would trust an array's header before it reached the checksum.
+        if damaged := arrays.zip.testzip():
+            raise ValueError(f"{damaged} fails its checksum")
         return _unpacked(json.loads(arrays["outline"].tobytes()), arrays)
 
 
@@ -51,9 +53,9 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
         try:
             with unfinished.open("wb") as file:
                 yield file
-                file.flush()
-                os.fsync(file.fileno())
+            sync([unfinished])
             unfinished.replace(path)
+            sync([path.parent])
         finally:
             unfinished.unlink(missing_ok=True)
 
@@ -73,17 +75,9 @@ def writing(path: Path) -> Iterator[None]:
 def reading(path: Path, remedy: str) -> Iterator[None]:
     try:
         yield
-    except UnfunnelError:
+    except (UnfunnelError, MemoryError):
         raise
-    except (
-        OSError,
-        EOFError,
-        ValueError,
-        LookupError,
-        TypeError,
-        AttributeError,
-        zipfile.BadZipFile,
-    ) as error:
+    except Exception as error:  # a damaged file can trip its reader in any way
         raise InputError(f"{path} is missing, cut short or damaged. {remedy}") from error
 
 

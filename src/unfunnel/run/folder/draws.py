@@ -4,12 +4,8 @@ Readers go by the consolidated metadata. That is one file, replaced only when ev
 new draws on disk, so they always see whole arrays of one length.
 """
 
-import itertools
 import math
 import os
-import warnings
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +13,18 @@ import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
-from unfunnel.errors import InputError, import_extra
+from unfunnel.errors import import_extra
+from unfunnel.files.staging import sync
+from unfunnel.files.stores import (
+    METADATA,
+    checked_arrays,
+    chunk_files,
+    consolidating,
+    draw_axis,
+    stored_names,
+    with_stored_names,
+    with_true_names,
+)
 from unfunnel.run.folder.archives import UNFINISHED, reading, writing
 
 #: About the most and the fewest values in a chunk.
@@ -34,19 +41,26 @@ class DrawStore:
     def __init__(self, path: Path, count: int) -> None:
         """Open the store and cut it to `count` draws, since a run can be killed between checkpoints."""
         self._path = path
-        self._arrays = _growing_arrays(path, count)
+        self._arrays = {
+            array.path: array.with_config({"write_empty_chunks": True})
+            for array in check_draws(path, count)
+            if draw_axis(array) is not None
+        }
+        groups = open_draws(path, count)
+        self._names = {name: stored_names(group.variables) for name, group in groups.items()}
         self._published = self._synced = count
         with writing(path):
             for unfinished in path.rglob(f"*{UNFINISHED}"):
                 unfinished.unlink()
-            if longer := [array for array in self._arrays.values() if _length(array) != count]:
+            if longer := [array for array in self._arrays.values() if array.shape[draw_axis(array)] != count]:
                 for array in longer:
                     _resize(array, count)
                 self._consolidate()
 
     def write(self, group: str, name: str, first: int, values: NDArray[Any]) -> None:
         """Put `(chain, draw, ...)` values in place, from the draw `first` on."""
-        array, end = self._arrays[f"{group}/{name}"], first + values.shape[1]
+        array = self._arrays[f"{group}/{self._names[group].get(name, name)}"]
+        end = first + values.shape[1]
         with writing(self._path):
             if array.dtype.kind == "i" and values.dtype.kind == "f":
                 if np.isnan(values).any():
@@ -66,71 +80,72 @@ class DrawStore:
                 if array.ndim == 1:
                     _resize(array, count)
                     array[self._published :] = np.arange(self._published, count)
-                for file in (
-                    self._path / array.path / "zarr.json",
-                    *_chunks(self._path, array, self._synced, count),
-                ):
-                    _sync(file)
+                folder = self._path / array.path
+                files = [folder / METADATA, *chunk_files(self._path, array, range(self._synced, count))]
+                sync(files)
+                sync({parent for file in files for parent in file.parents if parent.is_relative_to(folder)})
             self._consolidate()
         self._published = self._synced = count
 
     def _consolidate(self) -> None:
-        with _quietly():
+        with consolidating():
             import_extra("zarr", "zarr").consolidate_metadata(self._path, zarr_format=3)
-        _sync(self._path / "zarr.json")
+        sync([self._path / METADATA, self._path])
 
 
 def create_draws(path: Path, empty: xr.DataTree, at_once: int, expected: int) -> None:
     """Store a tree with no draws, chunked for about `expected` of them, written `at_once` at a time."""
     checksum = import_extra("zarr.codecs", "zarr").Crc32cCodec()
+    groups = {node.path: with_stored_names(node.to_dataset()) for node in empty.subtree}
     encoding = {
-        f"/{name}": {
-            key: {"chunks": _chunk_shape(variable.shape, at_once, expected), "compressors": [checksum]}
+        name: {
+            key: {"compressors": [checksum]}
+            | ({"chunks": _chunk_shape(variable.shape, at_once, expected)} if "draw" in variable.dims else {})
             for key, variable in group.variables.items()
-            if "draw" in variable.dims
         }
-        for name, group in empty.children.items()
+        for name, group in groups.items()
     }
-    with writing(path), _quietly():
-        empty.to_zarr(path, mode="w", encoding=encoding, zarr_format=3, write_empty_chunks=True)
-        for file in path.rglob("*"):
-            if file.is_file():
-                _sync(file)
+    with writing(path), consolidating():
+        tree = xr.DataTree.from_dict(groups)
+        tree.to_zarr(path, mode="w", encoding=encoding, zarr_format=3, write_empty_chunks=True)
+        sync([*path.rglob("*"), path, path.parent])
 
 
 def open_draws(path: Path, count: int) -> dict[str, xr.Dataset]:
     """The groups, cut to `count` draws. Values are read only when they are used."""
-    with reading(path, _REMEDY), _quietly():
+    with reading(path, _REMEDY), consolidating():
         groups = xr.open_groups(path, engine="zarr", zarr_format=3, consolidated=True, chunks=None)
+        if groups["/posterior"].sizes["draw"] < count:
+            raise ValueError("it has fewer draws than the checkpoint counts")
     del groups["/"]
+    # How this store is chunked is no concern of a file that the result is saved to.
     for group in groups.values():
-        # How this store is chunked is no concern of a file that the result is saved to.
         for variable in group.variables.values():
             variable.encoding = {}
-    cut = {"draw": slice(count)}
-    return {name.strip("/"): groups[name].isel(cut, missing_dims="ignore") for name in sorted(groups)}
+    return {
+        name.strip("/"): with_true_names(groups[name]).isel(draw=slice(count), missing_dims="ignore")
+        for name in sorted(groups)
+    }
 
 
-def check_draws(path: Path, count: int) -> None:
-    _growing_arrays(path, count)
+def check_draws(path: Path, count: int) -> list[Any]:
+    """The store's arrays, once each chunk of the first `count` draws has passed its checksum.
 
-
-def _growing_arrays(path: Path, count: int) -> Mapping[str, Any]:
-    """Zarr would read a missing chunk as blanks, so each is looked for. They all have one size."""
-    zarr = import_extra("zarr", "zarr")
-    with reading(path, _REMEDY), _quietly():
-        names = [name for name, _ in zarr.open_group(path, mode="r", zarr_format=3).members(max_depth=1)]
-        root = zarr.open_group(
-            path, mode="r+" if os.access(path, os.W_OK) else "r", use_consolidated=False, zarr_format=3
-        )
-        arrays = [root[name] for name in names if "/" in name]
-    growing = [array for array in arrays if "draw" in (array.metadata.dimension_names or ())]
-    for array in growing:
-        size = math.prod(array.chunks) * array.dtype.itemsize + _CHECKSUM_BYTES
-        for file in _chunks(path, array, 0, count):
-            if not file.is_file() or file.stat().st_size != size:
-                raise InputError(f"{file} is missing or cut short. {_REMEDY}")
-    return {array.path: array.with_config({"write_empty_chunks": True}) for array in growing}
+    Left to Zarr, a damaged chunk would fail only when used, long after opening, and name no file.
+    """
+    crc32c = import_extra("google_crc32c", "zarr").value
+    checksum = import_extra("zarr.codecs", "zarr").Crc32cCodec()
+    with reading(path, _REMEDY), consolidating():
+        arrays = checked_arrays(path, "r+" if os.access(path, os.W_OK) else "r")
+    for array in arrays:
+        for file in chunk_files(path, array, range(count)):
+            with reading(file, _REMEDY):
+                chunk = file.read_bytes()
+                content, stored = chunk[:-_CHECKSUM_BYTES], int.from_bytes(chunk[-_CHECKSUM_BYTES:], "little")
+                # In format version 1, labels and data have no checksum.
+                if checksum in array.compressors and not (content and crc32c(content) == stored):
+                    raise ValueError("it fails its checksum")
+    return arrays
 
 
 def _chunk_shape(shape: tuple[int, ...], at_once: int, expected: int) -> tuple[int, ...]:
@@ -145,35 +160,5 @@ def _chunk_shape(shape: tuple[int, ...], at_once: int, expected: int) -> tuple[i
     return (chains, draws, *sides)
 
 
-def _draw_axis(array: Any) -> int:
-    return min(1, array.ndim - 1)
-
-
-def _length(array: Any) -> int:
-    return int(array.shape[_draw_axis(array)])
-
-
 def _resize(array: Any, length: int) -> None:
-    array.resize(
-        tuple(length if axis == _draw_axis(array) else side for axis, side in enumerate(array.shape))
-    )
-
-
-def _chunks(path: Path, array: Any, first: int, end: int) -> Iterator[Path]:
-    """The files that hold the draws from `first` to `end`."""
-    spans = [range(math.ceil(side / chunk)) for side, chunk in zip(array.shape, array.chunks, strict=True)]
-    axis = _draw_axis(array)
-    spans[axis] = range(first // array.chunks[axis], math.ceil(end / array.chunks[axis]))
-    return (path / array.path / array.metadata.encode_chunk_key(key) for key in itertools.product(*spans))
-
-
-def _sync(path: Path) -> None:
-    with path.open("rb+") as file:
-        os.fsync(file.fileno())
-
-
-@contextmanager
-def _quietly() -> Iterator[None]:
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Consolidated metadata is currently not part")
-        yield
+    array.resize(tuple(length if axis == draw_axis(array) else side for axis, side in enumerate(array.shape)))

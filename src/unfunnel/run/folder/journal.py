@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from unfunnel.files.staging import sync
 from unfunnel.kernel.orbit import RECORD
 from unfunnel.run.folder.archives import load, save, writing
 
@@ -38,6 +39,7 @@ class Journal:
         """File the current round, or the part of it that is done."""
         with writing(self._path):
             self._path.mkdir(exist_ok=True)
+            sync([self._path.parent])
         save(self._file, (outcomes, gradients))
 
     def discard(self) -> None:

@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import os
+import zlib
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Self
@@ -12,6 +13,7 @@ import xarray as xr
 
 from unfunnel.diagnostics.findings import counted
 from unfunnel.errors import InputError, import_extra
+from unfunnel.files.staging import sync
 from unfunnel.kernel.orbit import RECORD
 from unfunnel.models.contract import Model, Variable
 from unfunnel.run.collector import Table
@@ -32,7 +34,7 @@ from unfunnel.run.result import (
 from unfunnel.run.settings import Settings
 from unfunnel.run.state import Start, State
 
-FOLDER_VERSION = 1
+FOLDER_VERSION = 2
 
 _HEADER, _START, _CHECKPOINT = "run.json", "start.npz", "checkpoint.npz"
 _DRAWS, _JOURNAL, _LOCK = "draws.zarr", "journal", "lock"
@@ -70,6 +72,7 @@ class Folder:
         try:
             if self._new:
                 self.path.mkdir(parents=True, exist_ok=True)
+                sync([self.path.parent])
             # No lock file is left in a folder that is not ours.
             if not (self.path / _LOCK).exists():
                 self._check_contents()
@@ -99,7 +102,6 @@ class Folder:
     def begin(self, model: Model, kept: Sequence[Variable], settings: Settings, start: Start) -> None:
         """The header comes last: until it is there, the folder holds no run."""
         self._header = {
-            "format_version": FOLDER_VERSION,
             "fingerprint": model.fingerprint(),
             "attrs": model_attrs(model, kept),
             "variables": [variable.name for variable in kept],
@@ -165,7 +167,7 @@ class Folder:
         groups = (
             {"posterior": groups["posterior"]}
             | groups
-            | inner_groups(unconstrained_of(state), self._coordinates)
+            | inner_groups(unconstrained_of(state, state.count), self._coordinates)
         )
         attrs = run_attrs(
             self.settings, state.gradients, state.tuning.transitions, [*state.tuning.notes, *ending]
@@ -183,6 +185,9 @@ class Folder:
                     f"{self.path} has format version {version}, and this release of unfunnel reads up to "
                     f"{FOLDER_VERSION}. Upgrade unfunnel."
                 )
+            stored = self._header.pop("checksum", None)
+            if stored != _checksum(self._header) and (stored, version) != (None, 1):
+                raise ValueError("it fails its checksum")
             self.settings = Settings.from_json(json.dumps(self._header["settings"]))
             if missing := {"fingerprint", "attrs", "variables"} - set(self._header):
                 raise KeyError(missing)
@@ -208,9 +213,11 @@ class Folder:
         return [self._header["fingerprint"], self.settings.seed, self.settings.chains]
 
     def _write_header(self, settings: Settings) -> None:
-        self.settings, self._header["settings"] = settings, json.loads(settings.to_json())
+        self.settings = settings
+        self._header |= {"format_version": FOLDER_VERSION, "settings": json.loads(settings.to_json())}
+        text = json.dumps(self._header | {"checksum": _checksum(self._header)}, indent=2)
         with replacing(self.path / _HEADER) as file:
-            file.write(f"{json.dumps(self._header, indent=2)}\n".encode())
+            file.write(f"{text}\n".encode())
 
     def _check_contents(self) -> None:
         if not self._new:
@@ -227,6 +234,11 @@ class Folder:
 
     def _no_run(self) -> InputError:
         return InputError(f"There is no run in {self.path}: it has no {_HEADER}. Begin one with `store`.")
+
+
+def _checksum(header: dict[str, Any]) -> int:
+    """Of the values alone, so that an editor or a checkout may change the spacing."""
+    return zlib.crc32(json.dumps(header, sort_keys=True).encode())
 
 
 def _goal(settings: Settings) -> list[Any]:

@@ -36,7 +36,7 @@ def check_memory(dim: int, chains: int, for_draws: int, can_store: bool) -> None
     else:
         return
     raise InputError(
-        f"This run needs about {_in_gb(working + for_draws)} of memory, and the machine has "
+        f"This run needs about {_in_gb(working + for_draws)} of memory, and this process may use "
         f"{_in_gb(memory_bytes())}. {remedy}"
     )
 
@@ -44,20 +44,35 @@ def check_memory(dim: int, chains: int, for_draws: int, can_store: bool) -> None
 def check_disk(folder: Path, needed: int) -> None:
     if needed > (free := shutil.disk_usage(folder).free):
         raise InputError(
-            f"The draws need {_in_gb(needed)} in {folder}, where {_in_gb(free)} is free. Make room, choose "
-            "another `store`, keep fewer variables with `var_names`, or take fewer `draws`."
+            f"The draws need {_in_gb(needed)} in {folder}, where {_in_gb(free)} is free. Free some space, "
+            "choose another `store`, keep fewer variables with `var_names`, or take fewer `draws`."
         )
 
 
 def memory_bytes() -> float:
-    """The machine's memory, or its container's limit. Infinite where the system does not say."""
+    """The machine's memory, or a lower limit on its container or this process. Infinite if unknown."""
     limits = [math.inf]
     with contextlib.suppress(AttributeError, ValueError):
         limits.append(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"))
     for path in _CONTAINER_LIMITS:
         with contextlib.suppress(OSError, ValueError):
             limits.append(int(Path(path).read_text()))
+    with contextlib.suppress(ImportError, OSError):
+        limits += _left_to_process()
     return min(limits)
+
+
+def _left_to_process() -> list[int]:
+    """What `ulimit -v` and `ulimit -d` leave. Python and its libraries take much of a small allowance."""
+    import resource
+
+    pages = Path("/proc/self/statm").read_text().split()
+    used = {resource.RLIMIT_AS: pages[0], resource.RLIMIT_DATA: pages[5]}
+    return [
+        limit - int(count) * resource.getpagesize()
+        for kind, count in used.items()
+        if (limit := resource.getrlimit(kind)[0]) != resource.RLIM_INFINITY
+    ]
 
 
 def _in_gb(size: float) -> str:
