@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import stanio
 import xarray as xr
 
 import unfunnel as uf
@@ -118,6 +119,69 @@ def test_chains_of_different_models_are_refused(tmp_path):
         uf.load(tmp_path)
 
 
+def chain(seed, id, data="d.json"):
+    return f"# id = {id}\n# file = {data}\n# seed = {seed}\n{CMDSTAN}"
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"m-20240101_1": chain(1, 1), "m-20240102_1": chain(2, 1)},
+        {"m-2024-1-00abcd": chain(1, 1), "m-2024-1-11abcd": chain(1, 1)},
+        {"m_1": chain(1, 1), "m_2": chain(1, 2, "other.json")},
+        {"m_1": chain(1, 1), "m_2": chain(1, 2), "m_3": chain(2, 3)},
+    ],
+)
+def test_a_folder_with_two_runs_is_refused_but_named_files_are_pooled(tmp_path, files):
+    for name, text in files.items():
+        (tmp_path / f"{name}.csv").write_text(text)
+    first, *_, last = files
+    with pytest.raises(InputError, match=f"{first}.csv and .*{last}.csv .* not chains of one run"):
+        uf.load(tmp_path)
+    assert uf.load(list(tmp_path.iterdir())).posterior.sizes["chain"] == len(files)
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"m-2024-1-00abcd": chain(1, 1), "m-2024-2-00abcd": chain(1, 2)},
+        {"output_9": chain(1, 1), "output_10": chain(2, 1)},
+        {"left": chain(1, 1), "right": chain(1, 2)},
+    ],
+)
+def test_the_chains_of_one_run_are_pooled_however_they_were_started(tmp_path, files):
+    for name, text in files.items():
+        (tmp_path / f"{name}.csv").write_text(text)
+    assert uf.load(tmp_path).posterior.sizes["chain"] == 2
+
+
+def test_two_of_our_runs_in_a_folder_are_refused(fit, tmp_path):
+    uf.save(fit.isel(chain=[0, 1]), tmp_path / "a.csv")
+    uf.save(fit.isel(chain=[2, 3]), tmp_path / "b.csv")
+    with pytest.raises(InputError, match=r"a_1.csv and .*b_1.csv"):
+        uf.load(tmp_path)
+    np.testing.assert_array_equal(uf.load(tmp_path / "b.csv").posterior.a, fit.posterior.a[2:4])
+
+
+def test_log_lik_is_also_the_log_likelihood(tmp_path):
+    fit = loaded(tmp_path, CMDSTAN.replace(",m.", ",log_lik."))
+    xr.testing.assert_identical(fit.log_likelihood.log_lik, fit.posterior.log_lik)
+
+
+def test_fixed_param_has_no_warm_up_to_drop(tmp_path):
+    settings = "# num_samples = 2\n# num_warmup = 1000\n# save_warmup = true\n# algorithm = fixed_param\n"
+    fit = loaded(tmp_path, f"{settings}lp__,accept_stat__,y\n0,0,1.5\n0,0,2.5\n")
+    assert fit.posterior.y.values.tolist() == [[1.5, 2.5]] and not fit.attrs["partial"]
+
+
+def test_stanio_reads_our_files_as_we_do(fit, tmp_path):
+    uf.save(fit.isel(chain=[0, 1]), tmp_path / "fit.csv")
+    header, rows = stanio.read_csv([str(tmp_path / f"fit_{n}.csv") for n in (1, 2)])
+    theirs = stanio.stan_variables(stanio.parse_header(header), rows)
+    for name, ours in uf.load(tmp_path).posterior.items():
+        np.testing.assert_array_equal(ours, theirs[name])
+
+
 def test_every_bit_and_the_order_of_chains_survive(fit, tmp_path):
     uf.save(fit, tmp_path / "fit.csv")
     for path in (tmp_path, tmp_path / "fit.csv", [tmp_path / f"fit_{n}.csv" for n in range(1, 12)]):
@@ -133,6 +197,7 @@ def test_saving_fewer_chains_leaves_none_of_the_old_ones(fit, tmp_path):
     uf.save(fit, tmp_path / "fit.csv")
     uf.save(fit.isel(chain=[3, 4]), tmp_path / "fit.csv")
     np.testing.assert_array_equal(uf.load(tmp_path).posterior.a, fit.posterior.a[3:5])
+    assert len(list(tmp_path.iterdir())) == 4
 
 
 def test_names_become_ones_that_stan_allows(fit, tmp_path):
@@ -153,5 +218,7 @@ def test_cmdstanpy_loads_it(fit, tmp_path, chains):
     np.testing.assert_array_equal(theirs.stan_variable("m"), fit.posterior.m.values.reshape(-1, 2, 3))
     np.testing.assert_array_equal(theirs.method_variables()["lp__"].T, fit.sample_stats.lp)
     assert theirs.divergences.tolist() == [1] * chains
+    with pytest.warns(DeprecationWarning):
+        np.testing.assert_array_equal(cmdstanpy.from_csv(str(tmp_path / "*.csv")).draws(), theirs.draws())
     theirs.draws_pd().to_csv(tmp_path / "frame.csv")
     np.testing.assert_array_equal(uf.load(tmp_path / "frame.csv").posterior.m, fit.posterior.m)

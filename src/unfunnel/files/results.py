@@ -84,7 +84,8 @@ def is_run(path: Path) -> bool:
 
 def _read(paths: list[Path]) -> xr.DataTree:
     if all(path.suffix.lower() == ".csv" for path in paths):
-        return read_stan_csv([file for path in paths for file in chain_files(path) or [path]])
+        files = [file for path in paths for file in chain_files(path) or [path]]
+        return read_stan_csv(files, named=len(paths) > 1)
     path, *others = paths
     if others:
         raise InputError("Only Stan CSV comes in several files. Give one result at a time.")
@@ -96,7 +97,7 @@ def _read(paths: list[Path]) -> xr.DataTree:
     if is_zarr(path):
         return read_zarr(path)
     if files := chain_files(path):
-        return read_stan_csv(files)
+        return read_stan_csv(files, named=False)
     raise InputError(f"{path} is not a sampler's result: it is no run folder, and holds no Zarr or Stan CSV.")
 
 

@@ -1,6 +1,7 @@
 """Read Stan CSV files, as CmdStan writes them and as R, pandas and spreadsheets save them again."""
 
 import csv
+import itertools
 import math
 import re
 from collections.abc import Sequence
@@ -20,6 +21,20 @@ _COMMENT = re.compile(r'"?#(?!N/A|[A-Z/0]+[!?])')
 _INDEX = re.compile(r"\.(\d+)")
 _CHAIN_COLUMNS = ("chain__", ".chain")
 _COUNTS = ("tree_depth", "n_steps")
+#: The settings that all chains of a run share. The first `file` is the data's.
+_SHARED = (
+    "unfunnel_run",
+    "model",
+    "file",
+    "num_samples",
+    "num_warmup",
+    "thin",
+    "algorithm",
+    "delta",
+    "metric",
+)
+#: Where a chain's number stands in a file's name: last, or before cmdstanr's random ending.
+_CHAIN_NUMBER = re.compile(r"\d+(?=(-[0-9a-f]{6})?$)")
 
 Line = tuple[int, str]
 
@@ -46,13 +61,20 @@ def chain_files(path: Path) -> list[Path]:
     return sorted(found, key=lambda file: (len(file.name), file.name))
 
 
-def read_stan_csv(paths: Sequence[Path]) -> xr.DataTree:
-    """Chains of unequal length are cut to the shortest, and the result is marked partial."""
-    first, *others = tables = [_table(path) for path in paths]
-    for table in others:
-        if table.header != first.header:
+def read_stan_csv(paths: Sequence[Path], named: bool) -> xr.DataTree:
+    """Chains of unequal length are cut to the shortest, and the result is marked partial.
+
+    Files that the user `named` one by one may be of several runs. Those that we found may not.
+    """
+    first, *_ = tables = [_table(path) for path in paths]
+    seeds = [table.settings.get("seed") for table in tables]
+    # A run has one seed, or one for each chain.
+    one_seed = len(set(seeds)) < len(seeds) or "unfunnel_format_version" in first.settings
+    for one, other in itertools.combinations(tables, 2):
+        sign = None if named else _sign_of_two_runs(one, other, one_seed)
+        if sign := "different columns" if one.header != other.header else sign:
             raise InputError(
-                f"{first.path} and {table.path} have different columns, so they are not chains of one run. "
+                f"{one.path} and {other.path} have {sign}, so they are not chains of one run. "
                 "Name the files of a single run."
             )
     chains = [chain for table in tables for chain in table.chains]
@@ -67,11 +89,24 @@ def read_stan_csv(paths: Sequence[Path]) -> xr.DataTree:
     if version := _count(first.settings, "unfunnel_format_version"):
         attrs |= {"format_version": version, "unfunnel_version": "unknown"}
     groups = {"posterior": _posterior(first, values), "sample_stats": _statistics(first, values)}
+    if "log_lik" in groups["posterior"]:
+        groups["log_likelihood"] = groups["posterior"][["log_lik"]]
     children = {
         name: xr.DataTree(group.assign_coords({dim: np.arange(size) for dim, size in group.sizes.items()}))
         for name, group in groups.items()
     }
     return xr.DataTree(xr.Dataset(attrs=attrs), children)
+
+
+def _sign_of_two_runs(one: Table, other: Table, one_seed: bool) -> str | None:
+    for key in (*_SHARED, "seed") if one_seed else _SHARED:
+        if len(values := {str(table.settings.get(key)) for table in (one, other)}) > 1:
+            return f"different settings (`{key}` is {' and '.join(sorted(values))})"
+    # Chains started by hand from a loop all have the default id, but their names differ only in a number.
+    ids = {table.settings.get("id", table.settings.get("chain_id")) for table in (one, other)}
+    if len(ids) == 1 and len({_CHAIN_NUMBER.sub("", table.path.stem, count=1) for table in (one, other)}) > 1:
+        return "unrelated names and no ids that tell them apart"
+    return None
 
 
 def _table(path: Path) -> Table:
@@ -85,7 +120,8 @@ def _table(path: Path) -> Table:
     if (method := settings.get("method", "sample")) not in ("sample", "sampling"):
         raise InputError(f"{path} holds the output of Stan's `{method}`, not draws from its sampler.")
     thin = _count(settings, "thin") or 1
-    if warmup is None and settings.get("save_warmup", "").lower() in ("1", "true"):
+    # `fixed_param`, which has no step size, makes no warm-up whatever its settings say.
+    if warmup is None and settings.get("save_warmup", "").lower() in ("1", "true") and "stepsize__" in header:
         warmup = math.ceil((_count(settings, "num_warmup") or _count(settings, "warmup")) / thin)
     rows = lines[1 + (warmup or 0) :]
     promised = math.ceil(_count(settings, "num_samples") / thin)

@@ -1,8 +1,11 @@
-"""Write draws as CmdStan does: a CSV file for each chain, and the run's configuration as JSON."""
+"""Write draws as CmdStan does: for each chain a CSV file, and its configuration as JSON."""
 
+import glob
 import itertools
 import json
 import re
+import zlib
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -24,9 +27,19 @@ STATISTICS = {
     "divergent__": "diverging",
     "energy__": "energy",
 }
+#: The most numbers that are held as text at once.
 _BLOCK_VALUES = 2**18
-# The release of CmdStan whose layout this is. Readers insist on one.
-_LAYOUT = {"stan_major_version": "2", "stan_minor_version": "37", "stan_patch_version": "0"}
+_VERSION = "unfunnel_format_version"
+# Readers insist on a release of CmdStan, a metric and the times. We keep no times.
+_CMDSTAN = {"major": 2, "minor": 37, "patch": 0}
+_ADAPTATION = "# Adaptation terminated\n# Step size = {}\n# No free parameters for unit metric\n"
+_TIMES = """\
+#
+#  Elapsed Time: 0 seconds (Warm-up)
+#                0 seconds (Sampling)
+#                0 seconds (Total)
+#
+"""
 
 
 def chain_file(path: Path, chain: int) -> Path:
@@ -41,30 +54,35 @@ def check_stan_csv(path: Path) -> None:
             "hidden by the file of that very name. Move it, or choose another name."
         )
     check_writable(chain_file(path, 0))
-    check_writable(_configuration_file(path))
+    check_writable(_configuration_file(chain_file(path, 0)))
 
 
 def write_stan_csv(fit: xr.DataTree, path: Path) -> None:
-    columns = Columns(fit)
-    variables = _variables(fit, columns)
+    variables = stan_variables(fit)
     header = ",".join(entry for name, each in variables.items() for entry in _entries(name, each.shape[2:]))
-    settings = _settings(fit, columns.draws)
-    files = [chain_file(path, chain) for chain in range(columns.chains)]
-    stale = _earlier_files(path) - set(files)
+    settings = _settings(fit, variables)
+    files = [chain_file(path, chain) for chain in range(len(variables["lp__"]))]
+    # Any chain left over from the result being replaced would pass for one of the new.
+    stale = set(filter(_is_ours, path.parent.glob(f"{glob.escape(path.stem)}_*.csv"))) - set(files)
     with staged(path) as new:
-        for chain, file in enumerate(files):
-            with new.with_name(file.name).open("w", encoding="utf-8", newline="\n") as stream:
-                stream.writelines(f"# {key} = {value}\n" for key, value in settings.items())
-                stream.write(f"# id = {chain + 1}\n{header}\n# Adaptation terminated\n")
+        for chain, file in enumerate(new.with_name(each.name) for each in files):
+            own = settings | {"id": chain + 1}
+            with file.open("w", encoding="utf-8", newline="\n") as stream:
+                stream.writelines(f"# {key} = {value}\n" for key, value in own.items())
+                step_size = np.nan_to_num(variables["stepsize__"][chain].values).max(initial=0)
+                stream.write(f"{header}\n{_ADAPTATION.format(step_size)}")
                 _write_rows(stream, [variable[chain] for variable in variables.values()])
-                stream.write("#\n# End of the draws\n")
-        _configuration_file(new).write_text(json.dumps(_configuration(settings, files), indent=2), "utf-8")
+                stream.write(_TIMES)
+            _configuration_file(file).write_text(json.dumps(_configuration(own, file), indent=2), "utf-8")
     for file in stale:
-        file.unlink(missing_ok=True)
+        if file.stem.removeprefix(f"{path.stem}_").isdecimal():
+            file.unlink(missing_ok=True)
+            _configuration_file(file).unlink(missing_ok=True)
 
 
-def _variables(fit: xr.DataTree, columns: Columns) -> dict[str, xr.Variable]:
-    variables = {}
+def stan_variables(fit: xr.DataTree) -> dict[str, xr.Variable]:
+    """The statistics and the draws under Stan's names, each with dimensions `(chain, draw, ...)`."""
+    columns, variables = Columns(fit), {}
     for column, name in STATISTICS.items():
         values = statistic(fit, name)
         # Readers take the counts for integers, which have no NaN.
@@ -106,46 +124,49 @@ def _write_rows(stream: TextIO, variables: list[xr.Variable]) -> None:
         )
 
 
-def _settings(fit: xr.DataTree, draws: int) -> dict[str, Any]:
-    method = (json_attribute(fit, "settings", dict) or {}).get("method")
+def _settings(fit: xr.DataTree, variables: dict[str, xr.Variable]) -> dict[str, Any]:
+    given = json_attribute(fit, "settings", dict) or {}
+    method, thin = given.get("method"), given.get("thin", 1)
     return {
-        "unfunnel_format_version": FORMAT_VERSION,
+        _VERSION: FORMAT_VERSION,
+        "unfunnel_run": f"run-{zlib.crc32(variables['lp__'].values.tobytes()):08x}",
+        **{f"stan_version_{part}": number for part, number in _CMDSTAN.items()},
         "model": _identifier(str(fit.attrs.get("model", "model"))),
         "method": "sample",
-        "num_samples": draws,
+        "num_samples": variables["lp__"].shape[1] * thin,
         "num_warmup": int(fit.attrs.get("n_warmup", 0)),
-        "save_warmup": "false",
-        "thin": 1,
+        "save_warmup": 0,
+        "thin": thin,
         "algorithm": "hmc",
+        "engine": "nuts",
         "max_depth": method.get("max_depth", 10) if isinstance(method, dict) else 10,
+        "metric": "unit_e",
         "partial": int(fit.attrs.get("partial", 0)),
     } | ({"seed": int(fit.attrs["seed"])} if "seed" in fit.attrs else {})
 
 
-def _configuration(settings: dict[str, Any], files: list[Path]) -> dict[str, Any]:
+def _configuration(settings: dict[str, Any], file: Path) -> dict[str, Any]:
+    """The same settings as CmdStanPy 2 wants them."""
     engine = {"value": "nuts", "nuts": {"max_depth": settings["max_depth"]}}
     sample = {key: settings[key] for key in ("num_samples", "num_warmup", "thin")} | {
         "save_warmup": False,
-        "num_chains": len(files),
+        "num_chains": 1,
         "algorithm": {"value": "hmc", "hmc": {"engine": engine}},
     }
-    return _LAYOUT | {
-        "unfunnel_format_version": FORMAT_VERSION,
+    return {f"stan_{part}_version": str(number) for part, number in _CMDSTAN.items()} | {
+        _VERSION: FORMAT_VERSION,
         "model_name": settings["model"],
         "method": {"value": "sample", "sample": sample},
-        "id": 1,
-        "output": {"file": ",".join(file.name for file in files), "sig_figs": 17},
+        "id": settings["id"],
+        "output": {"file": file.name, "sig_figs": 17},
     }
 
 
-def _configuration_file(path: Path) -> Path:
-    return path.with_name(f"{chain_file(path, 0).stem}_config.json")
+def _configuration_file(file: Path) -> Path:
+    return file.with_name(f"{file.stem}_config.json")
 
 
-def _earlier_files(path: Path) -> set[Path]:
-    """The chains of the result being replaced. Any left over would pass for chains of the new one."""
-    try:
-        earlier = json.loads(_configuration_file(path).read_bytes())
-        return {chain_file(path, chain) for chain in range(earlier["method"]["sample"]["num_chains"])}
-    except (OSError, ValueError, KeyError, TypeError):
-        return set()
+def _is_ours(file: Path) -> bool:
+    with suppress(OSError), file.open("rb") as stream:
+        return _VERSION.encode() in stream.readline()
+    return False
