@@ -89,17 +89,15 @@ def test_random_transformed_data_is_the_same_for_gradients_and_outputs():
     assert model.constrain(np.zeros((1, 1)), ["kept"], 5)["kept"] == slope == everything(model, [[0]])["b"]
 
 
-def test_a_refusal_is_no_density_and_a_fault_is_an_error():
+def test_every_failure_at_a_point_is_a_rejection():
     evaluate = uf.from_stan(
         code="""data { vector[2] y; } parameters { real a; }
-        model { if (a > 9) reject("a is out of range"); target += normal_lpdf(y[a < -9 ? 3 : 1] | 0, a); }""",
+        model { if (a > 9) reject("size mismatch"); target += normal_lpdf(y[a < -9 ? 3 : 1] | 0, a); }""",
         data={"y": [1, 2]},
     ).evaluator()
-    assert evaluate([10])[0] == -np.inf and evaluate.last_refusal() == "a is out of range"
-    assert evaluate([-1])[0] == -np.inf and "Scale parameter" in evaluate.last_refusal()
-    with pytest.raises(uf.UnfunnelError, match="index"):
-        evaluate([-10])
-    assert np.isfinite(evaluate([1])[0])
+    for position, words in [(10, "size mismatch"), (-1, "Scale parameter"), (-10, "index")]:
+        assert evaluate([position])[0] == -np.inf and words in str(evaluate.error())
+    assert np.isfinite(evaluate([1])[0]) and evaluate.rejections == 3
 
 
 def test_bounds_that_depend_on_other_parameters_hold_for_a_start():

@@ -56,7 +56,7 @@ def _run_findings(evidence: Evidence) -> Iterator[Finding]:
             "partial", [f"The run ended early, with {counted(evidence.columns.draws, 'draw')} a chain."]
         )
     for kind, sentences in notes.items():
-        yield Finding(kind, (), " ".join(sentences), ok=kind in ("restart", "refinement"))
+        yield Finding(kind, (), " ".join(sentences), ok=kind in ("restart", "refinement", "rejections"))
 
 
 def _geometry_findings(evidence: Evidence, troubled: bool) -> Iterator[Finding]:

@@ -54,8 +54,12 @@ class BoundedEvaluator(Evaluator):
         self._context = np.array([*inner.density, len(limits.lower), self._table.ctypes.data], np.int64)
         self.density = Density(function_address(_shim().ctypes), self._context.ctypes.data)
 
-    def raise_failure(self) -> None:
-        self._inner.raise_failure()
+    @property
+    def rejections(self) -> int:
+        return self._inner.rejections
+
+    def error(self) -> BaseException:
+        return self._inner.error()
 
 
 def _bounded_density(context: int, position_at: int, log_density_at: int, gradient_at: int) -> int:

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 from unfunnel.arrays import Floats
 from unfunnel.models.calling import BROKEN, OK, Density, call_density
 
-START_RADIUS = 2.0
+START_RADIUS = 2.0  # as Stan has it
 
 
 class Variable(NamedTuple):
@@ -22,18 +22,19 @@ class Variable(NamedTuple):
     role: Literal["parameter", "derived", "log_likelihood", "observed", "constant"]
 
 
-class Evaluator(ABC):
+class Evaluator:
     """One thread's handle on the log density. `density` is valid while this object lives."""
 
     density: Density
 
-    @abstractmethod
-    def raise_failure(self) -> None:
-        """Raise the error behind the last `BROKEN` status."""
+    @property
+    def rejections(self) -> int:
+        """How many calls the model has ended with an error that was taken for a point with no density."""
+        return 0
 
-    def last_refusal(self) -> str:
-        """The model's own words on why the last refused point had no density, where it gives any."""
-        return ""
+    def error(self) -> BaseException:
+        """The error behind the last rejection or `BROKEN` status."""
+        raise AssertionError("This model never fails.")
 
     def __call__(self, position: ArrayLike) -> tuple[float, Floats]:
         """The log density and its gradient; minus infinity where there is no density."""
@@ -41,7 +42,7 @@ class Evaluator(ABC):
         log_density, gradient = np.empty(1), np.zeros(len(point))
         status = call_density(self.density, point, log_density, gradient)
         if status == BROKEN:
-            self.raise_failure()
+            raise self.error()
         has_density = status == OK and not np.isnan(log_density[0])
         return (float(log_density[0]) if has_density else -np.inf), gradient
 
@@ -66,6 +67,8 @@ class Model(ABC):
     #: How many data values a gradient reads. It stands in for the gradient's cost, since a
     #: timing would make the draws depend on the machine.
     data_size: int = 0
+    #: Whether any part of the gradient can have been written by hand, and so should be checked.
+    may_have_wrong_gradient: bool = True
 
     @abstractmethod
     def evaluator(self) -> Evaluator:
@@ -91,6 +94,22 @@ class Model(ABC):
     def fingerprint(self) -> str:
         """A digest of the model and its data that is the same in every process."""
 
-    def random_start(self, rng: np.random.Generator) -> Floats:
-        """A position to try a chain from. Call this on the main thread."""
-        return rng.uniform(-START_RADIUS, START_RADIUS, self.dim)
+    def for_run(self, seed: int) -> "Model":
+        """The model that a run with this seed samples. It differs only if set-up draws random numbers."""
+        return self
+
+    def random_start(self, rng: np.random.Generator, spread: float = 1.0) -> Floats:
+        """A position to try a chain from, on the main thread. A `spread` under 1 draws it closer in."""
+        return spread * rng.uniform(-START_RADIUS, START_RADIUS, self.dim)
+
+    def terms(self, position: Floats) -> Mapping[str, NDArray[Any]]:
+        """Each random variable's log density, entry by entry, where the front end can tell them apart."""
+        return {}
+
+    def inputs(self) -> Mapping[str, NDArray[Any]]:
+        """All the data that have names."""
+        return self.data
+
+    def fault(self, error: BaseException, position: Floats) -> BaseException:
+        """What to raise when every start is rejected, the last of them at `position` with `error`."""
+        return error

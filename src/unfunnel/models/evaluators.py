@@ -2,19 +2,21 @@
 
 import ctypes
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from numba.core.ccallback import CFunc
 
 from unfunnel.arrays import Floats
-from unfunnel.errors import InputError, RunError
+from unfunnel.errors import InputError
 from unfunnel.models.calling import BROKEN, C_SIGNATURE, NO_DENSITY, OK, Density
 from unfunnel.models.contract import Evaluator
 from unfunnel.models.pointers import function_address
 
 DensityFunction = Callable[[Floats], tuple[Any, Any]]
+
+#: What numbers out of range cause, where compiled code or NumPy would give NaN.
+_ARITHMETIC = (ArithmeticError, np.linalg.LinAlgError)
 
 
 def checked_result(result: Any, dim: int) -> tuple[float, Floats | None]:
@@ -46,43 +48,47 @@ class CallbackEvaluator(Evaluator):
     """Calls a Python function on a copy of each position, holding the GIL, and keeps what it raises."""
 
     def __init__(self, function: DensityFunction, dim: int) -> None:
-        vector = ctypes.c_double * dim
         # The callback must not refer to `self`, or a cycle would keep both alive.
-        failures: list[BaseException] = []
-
-        def density(context: int, position_at: int, log_density_at: int, gradient_at: int) -> int:
-            try:
-                position = np.frombuffer(vector.from_address(position_at)).copy()
-                log_density, gradient = checked_result(function(position), dim)
-                if gradient is None:
-                    return NO_DENSITY
-                ctypes.c_double.from_address(log_density_at).value = log_density
-                np.frombuffer(vector.from_address(gradient_at))[:] = gradient
-            except BaseException as error:  # Ctrl-C too: ctypes would print it and carry on
-                failures[:] = [error]
-                return BROKEN
-            return OK
-
-        self._failures = failures
-        self._callback = C_SIGNATURE(density)
+        self._caller = _Caller(function, dim)
+        self._callback = C_SIGNATURE(self._caller)
         self.density = Density(function_address(self._callback), 0)
 
-    def raise_failure(self) -> None:
-        raise self._failures[-1]
+    @property
+    def rejections(self) -> int:
+        return self._caller.rejections
+
+    def error(self) -> BaseException:
+        return self._caller.error
 
 
-class NativeEvaluator(Evaluator):
-    """Calls `compiled`, which must copy each position into its context.
+class _Caller:
+    error: BaseException
 
-    Compiled code cannot keep an exception, so a failure is met again by calling `replays` there.
-    """
+    def __init__(self, function: DensityFunction, dim: int) -> None:
+        self._function, self._dim, self._vector = function, dim, ctypes.c_double * dim
+        self._sound: bytes | None = None  # the last position that had a density
+        self.rejections = 0
 
-    def __init__(self, compiled: CFunc, dim: int, replays: Sequence[DensityFunction]) -> None:
-        self._compiled, self._replays = compiled, replays
-        self._position = np.zeros(dim)
-        self.density = Density(function_address(compiled.ctypes), self._position.ctypes.data)
+    def __call__(self, context: int, position_at: int, log_density_at: int, gradient_at: int) -> int:
+        try:
+            position = bytes(self._vector.from_address(position_at))
+            try:
+                log_density, gradient = self._at(position)
+            except _ARITHMETIC as error:
+                # It is the point that is at fault only if the function still works where it did before.
+                if self._sound:
+                    self._at(self._sound)
+                self.error, self.rejections = error, self.rejections + 1
+                return NO_DENSITY
+            if gradient is None:
+                return NO_DENSITY
+            ctypes.c_double.from_address(log_density_at).value = log_density
+            np.frombuffer(self._vector.from_address(gradient_at))[:] = gradient
+            self._sound = position
+        except BaseException as error:  # Ctrl-C too: ctypes would print it and carry on
+            self.error = error
+            return BROKEN
+        return OK
 
-    def raise_failure(self) -> None:
-        for replay in self._replays:
-            checked_result(replay(self._position.copy()), len(self._position))
-        raise RunError(f"The model failed at {self._position}, but not when it was called there again.")
+    def _at(self, position: bytes) -> tuple[float, Floats | None]:
+        return checked_result(self._function(np.frombuffer(position).copy()), self._dim)

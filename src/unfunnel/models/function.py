@@ -11,15 +11,16 @@ from numba import carray
 from numba.core.ccallback import CFunc
 from numba.extending import is_jitted
 
+from unfunnel.arrays import Floats
 from unfunnel.errors import InputError
 from unfunnel.models.bounds import BoundedEvaluator, Bounds
-from unfunnel.models.calling import BROKEN, NO_DENSITY, OK
+from unfunnel.models.calling import NO_DENSITY, OK, Density
 from unfunnel.models.contract import Evaluator, Model
 from unfunnel.models.digests import behaviour_digest
-from unfunnel.models.evaluators import CallbackEvaluator, DensityFunction, NativeEvaluator
+from unfunnel.models.evaluators import CallbackEvaluator, DensityFunction
 from unfunnel.models.flat import FlatModel, Shapes
 from unfunnel.models.labels import Coords, Dims
-from unfunnel.models.pointers import ADDRESS_SIGNATURE, pointer
+from unfunnel.models.pointers import ADDRESS_SIGNATURE, call_c, function_address, pointer
 from unfunnel.models.recipes import function_name, pickled_by_value
 
 Names = Sequence[str] | Mapping[str, int | Sequence[int]]
@@ -102,29 +103,42 @@ class FunctionModel(FlatModel):
         if self.holds_gil:
             inner: Evaluator = CallbackEvaluator(self._function, self.dim)
         else:
-            # The function as Python first, since compiled code has no traceback.
-            function: Any = self._function
-            inner = NativeEvaluator(self._compiled, self.dim, [function.py_func, function])
+            inner = _CompiledEvaluator(self._compiled, self._function, self.dim)
         return BoundedEvaluator(inner, self.limits) if self.bounded else inner
 
     def fingerprint(self) -> str:
         return behaviour_digest(self)
 
 
+class _CompiledEvaluator(CallbackEvaluator):
+    """Compiled code cannot keep an exception, so it hands a point at which it fails to a callback."""
+
+    def __init__(self, compiled: CFunc, function: Any, dim: int) -> None:
+        def replay(position: Floats) -> Any:
+            try:
+                return function(position.copy())
+            except ArithmeticError:
+                raise
+            except Exception:
+                function.py_func(position)  # which has a traceback
+                raise
+
+        super().__init__(replay, dim)
+        self._compiled = compiled
+        self.density = Density(function_address(compiled.ctypes), self.density.address)
+
+
 def _compile_density(function: Any, dim: int) -> CFunc:
-    def density(context: int, position_at: int, log_density_at: int, gradient_at: int) -> int:
-        position = carray(pointer(position_at), dim, np.float64)
-        kept = carray(pointer(context), dim, np.float64)
-        for i in range(dim):
-            kept[i] = position[i]
+    def density(callback: int, position_at: int, log_density_at: int, gradient_at: int) -> int:
+        arguments = (0, position_at, log_density_at, gradient_at)
         try:
-            log_density, gradient = function(kept.copy())
+            log_density, gradient = function(carray(pointer(position_at), dim, np.float64).copy())
         except Exception:
-            return BROKEN
+            return call_c(callback, arguments)
         if not log_density > -np.inf:
             return NO_DENSITY
         if len(gradient) != dim:
-            return BROKEN
+            return call_c(callback, arguments)
         carray(pointer(log_density_at), 1, np.float64)[0] = log_density
         out = carray(pointer(gradient_at), dim, np.float64)
         for i in range(dim):

@@ -63,9 +63,6 @@ class _TargetEvaluator(Evaluator):
         self._context = context
         self.density = Density(function_address(function.ctypes), context.ctypes.data)
 
-    def raise_failure(self) -> None:
-        raise AssertionError("A built-in target never breaks.")
-
 
 @functools.cache
 def _compile(density: Callable[..., int]) -> CFunc:

@@ -21,7 +21,7 @@ from unfunnel.kernel.system import GRADIENTS, HALT, TRANSITIONS
 from unfunnel.models.contract import Evaluator, Model
 from unfunnel.run.blas import ONE_BLAS_THREAD
 from unfunnel.run.stopping import Stop
-from unfunnel.run.workers import LOOK_EVERY, Round, Watch, new_signals, run_job
+from unfunnel.run.workers import LOOK_EVERY, Report, Round, Watch, new_signals, run_job
 
 _BUILDING = threading.Lock()
 
@@ -29,7 +29,7 @@ _BUILDING = threading.Lock()
 class Cluster:
     """Jobs depend on nothing but their own bytes, so Dask can rerun a dead worker's anywhere."""
 
-    shortest_round = 2.0
+    shortest_round = 2.0  # Dask takes tens of milliseconds to hand a round out and collect it
 
     def __init__(self, client: distributed.Client, model: Model, stop: Stop) -> None:
         self._client, self._stop = client, stop
@@ -44,15 +44,15 @@ class Cluster:
         with contextlib.suppress(Exception):  # the cluster may be gone, and the draws matter more
             self._client.unregister_worker_plugin(self._name)
 
-    def run(self, jobs: Sequence[Any], watch: Watch) -> Round:
-        task = functools.partial(_run_on_worker, self._name)
+    def run(self, jobs: Sequence[Any], watch: Watch, explain: bool) -> Round:
+        task = functools.partial(_run_on_worker, self._name, explain)
         futures = self._client.map(task, list(map(pickle.dumps, jobs)), key=uuid.uuid4().hex, pure=False)
-        outcomes, made, gradients = [None] * len(jobs), [0] * len(jobs), 0
-        for index, (outcome, signals) in results_of(futures, self._stop, lambda: watch(made)):
-            outcomes[index], made[index] = outcome, int(signals[TRANSITIONS])
+        reports, made, gradients = [Report()] * len(jobs), [0] * len(jobs), 0
+        for index, (report, signals) in results_of(futures, self._stop, lambda: watch(made)):
+            reports[index], made[index] = report, int(signals[TRANSITIONS])
             gradients += int(signals[GRADIENTS])
-        halted = any(outcome is None for outcome in outcomes)
-        return Round(outcomes, gradients, halted)
+        halted = any(report.outcome is None for report in reports)
+        return Round(reports, gradients, halted)
 
 
 def pickled(value: Any, what: str) -> bytes:
@@ -104,7 +104,7 @@ def _rebuilt(recipe: bytes) -> tuple[Model, dict[int, Evaluator]]:
     return pickle.loads(recipe), {}
 
 
-def _run_on_worker(name: str, job: bytes) -> bytes:
+def _run_on_worker(name: str, explain: bool, job: bytes) -> bytes:
     guest: Any = distributed.get_worker().plugins[name]
     thread = threading.get_ident()
     (signals,) = new_signals(1)
@@ -114,4 +114,4 @@ def _run_on_worker(name: str, job: bytes) -> bytes:
         if thread not in evaluators:
             evaluators[thread] = model.evaluator()
     with ONE_BLAS_THREAD:
-        return pickle.dumps((run_job(pickle.loads(job), evaluators[thread], signals), signals))
+        return pickle.dumps((run_job(pickle.loads(job), evaluators[thread], signals, explain), signals))

@@ -104,6 +104,9 @@ class Digest:
     divergence_starts: Floats
     open_block: Floats
     moments: Floats | None
+    #: How many points the model rejected with an error, and the last error's words.
+    rejections: int = 0
+    reason: str = ""
 
     @classmethod
     def empty(cls, dim: int, with_batches: bool) -> Self:

@@ -192,7 +192,8 @@ class _Run:
             )
             for chain in tuning.chains
         ]
-        outcomes, gradients, halted = self.rounds.run(jobs)
+        reports, gradients, halted = self.rounds.run(jobs, explain=True)
+        outcomes = [report.outcome for report in reports]
         if halted and self.folder:
             return
         state.gradients += gradients
@@ -204,6 +205,8 @@ class _Run:
             digest = state.digests[chain].thinned(stride // state.stride)
             draws = first_draws(outcomes[chain][1], length, thin)
             digest.add(draws, state.count, stride)
+            digest.rejections += reports[chain].rejections
+            digest.reason = reports[chain].reason or digest.reason
             self.stats.put(chain, state.count, {name: draws.records[name] for name in STATS})
             blocks = digest.whole_blocks(draws.positions, self.block)
             for index, block in enumerate(blocks, state.count // self.block):
@@ -262,7 +265,7 @@ class _Run:
     def _in_memory(self, state: State, ending: Notes, count: int) -> xr.DataTree:
         model, kept, tuning = self.model, self.kept, state.tuning
         attrs = result_attrs(
-            model, kept, self.settings, state.gradients, tuning.transitions, [*tuning.notes, *ending]
+            model, kept, self.settings, state.gradients, tuning.transitions, [*state.notes, *ending]
         )
         values, stats = self.values.until(count), self.stats.until(count)
         return build_result(model, kept, values, stats, unconstrained_of(state, count), attrs)

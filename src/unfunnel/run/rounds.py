@@ -24,7 +24,7 @@ class Workers(Protocol):
     #: Seconds that a round of sampling should last at least, for its overhead not to matter.
     shortest_round: float
 
-    def run(self, jobs: Sequence[Any], watch: Watch) -> Round: ...
+    def run(self, jobs: Sequence[Any], watch: Watch, explain: bool) -> Round: ...
 
 
 class Stopped(Exception):
@@ -43,10 +43,10 @@ class Rounds:
         seconds = min(max(shortest, _SHARE_OF_TIME * (time.monotonic() - self._began)), _LONGEST_ROUND)
         return max(1, int(seconds / self._seconds_a_transition))
 
-    def run(self, jobs: Sequence[Any]) -> Round:
+    def run(self, jobs: Sequence[Any], explain: bool = False) -> Round:
         began = time.perf_counter()
         with self._stop.at_once(False):
-            round = self._workers.run(jobs, self._progress.show)
+            round = self._workers.run(jobs, self._progress.show, explain)
             self.gradients += round.gradients
         if (count := _transitions(jobs)) and not round.halted:
             self._seconds_a_transition = (time.perf_counter() - began) / count
@@ -61,8 +61,9 @@ class Rounds:
         self.gradients += spent
         if not (count := _transitions(jobs)):
             if not outcomes:
-                outcomes, spent, _ = self._whole(jobs)
-                self._journal.record(outcomes, spent)
+                round = self._whole(jobs)
+                outcomes = round.outcomes
+                self._journal.record(outcomes, round.gradients)
             return outcomes
         done = len(outcomes[0][1].records) if outcomes else 0
         self._progress.advance(done)

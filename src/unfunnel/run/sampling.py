@@ -126,7 +126,7 @@ def resume(
     checked_settings(model, request)
     check_executor(executor)
     with Stop() as stop, Folder(store) as folder:
-        origin = folder.reopen(model)
+        model, origin = folder.reopen(model)
         changes: dict[str, Any] = {"max_seconds": max_seconds}
         if draws is not None or until_ess is not None:
             changes |= {"draws": folder.settings.draws if draws is None else draws, "until_ess": until_ess}
@@ -148,6 +148,7 @@ def resume(
 def perform(model: Model, request: Request, stop: Stop) -> xr.DataTree:
     """Check a request and carry it out, without the verdict."""
     settings = checked_settings(model, request)
+    model = model.for_run(settings.seed)
     kept = kept_variables(model, settings)
     size = draw_bytes(kept, settings.chains, settings.draws)
     check_memory(

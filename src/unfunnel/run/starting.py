@@ -64,7 +64,7 @@ def find_start(
             level, gradient = probe(earlier.positions[chain])
             if np.isfinite(level) and np.isfinite(gradient).all():
                 return Site(earlier.positions[chain], gradient, np.array([level]))
-        return first_site(model, probe, evaluator.last_refusal, rngs[chain], inits[chain])
+        return first_site(model, probe, evaluator, rngs[chain], inits[chain])
 
     seeds = [np.random.SeedSequence(seed, spawn_key=(chain, 0)) for chain in range(len(inits))]
     rngs = [np.random.Generator(np.random.SFC64(each)) for each in seeds]

@@ -6,10 +6,13 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from unfunnel.diagnostics.findings import counted
 from unfunnel.kernel.layers import Map
 from unfunnel.run.collector import Digest
 from unfunnel.warmup.climb import Site
 from unfunnel.warmup.schedule import Tuning
+
+_LONGEST_QUOTE = 300  # a message can hold a whole matrix
 
 
 class Start(NamedTuple):
@@ -35,3 +38,17 @@ class State:
     count: int = 0
     stride: int = 1
     looks: list[tuple[int, float]] = field(default_factory=list)
+
+    @property
+    def notes(self) -> list[tuple[str, str]]:
+        """What the verdict should say of warm-up, and of the points that the model rejected since."""
+        notes = list(self.tuning.notes)
+        if count := sum(digest.rejections for digest in self.digests):
+            reason = next(digest.reason for digest in self.digests if digest.rejections)
+            text = (
+                f"The model ended with an error at {counted(count, 'point')} after warm-up, and the draws "
+                f'keep out of such places. It said: "{reason[:_LONGEST_QUOTE]}". If that is a mistake in '
+                "the model, correct it. If it marks a bound, declare the bound."
+            )
+            notes.append(("rejections", text))
+        return notes

@@ -16,29 +16,45 @@ from unfunnel.run.stopping import Stop
 
 #: Seconds between the main thread's looks at the clock, Ctrl-C and progress.
 LOOK_EVERY = 0.05
+#: Rows this long lie on different cache lines, so threads do not slow one another by counting.
+_CACHE_LINE_WORDS = 16
 
 #: Told, now and then, how many transitions each job of a round has made.
 Watch = Callable[[Sequence[int]], None]
 
 
-class Round(NamedTuple):
-    """What each job returned, and the gradients they spent. After a halt, an outcome can be None."""
+class Report(NamedTuple):
+    """What a job returned, how many points the model rejected with an error, and the last error's words."""
 
-    outcomes: list[Any]
+    outcome: Any = None
+    rejections: int = 0
+    reason: str = ""
+
+
+class Round(NamedTuple):
+    """Each job's report, and the gradients they spent. After a halt, an outcome can be None."""
+
+    reports: list[Report]
     gradients: int
     halted: bool
 
+    @property
+    def outcomes(self) -> list[Any]:
+        return [report.outcome for report in self.reports]
+
 
 def new_signals(jobs: int) -> Integers:
-    """Rows this long lie on different cache lines."""
-    return np.zeros((jobs, max(16, N_SIGNALS)), np.int64)
+    return np.zeros((jobs, max(_CACHE_LINE_WORDS, N_SIGNALS)), np.int64)
 
 
-def run_job(job: Any, evaluator: Evaluator, signals: Integers) -> Any:
+def run_job(job: Any, evaluator: Evaluator, signals: Integers, explain: bool) -> Report:
+    """The reason for a rejection is given only to `explain`, since finding it can take a compilation."""
+    before = evaluator.rejections
     outcome = job.run(evaluator.density, signals)
     if signals[MODEL_BROKE]:
-        evaluator.raise_failure()
-    return outcome
+        raise evaluator.error()
+    rejections = evaluator.rejections - before
+    return Report(outcome, rejections, str(evaluator.error()) if rejections and explain else "")
 
 
 class Threads:
@@ -48,7 +64,7 @@ class Threads:
     wakes only when the whole round is done.
     """
 
-    shortest_round = 0.3
+    shortest_round = 0.3  # a round costs under a millisecond to hand out and collect
 
     def __init__(self, model: Model, count: int, stop: Stop) -> None:
         self.count, self._model, self._stop = count, model, stop
@@ -72,12 +88,12 @@ class Threads:
             for thread in self._threads:
                 thread.join()
 
-    def run(self, jobs: Sequence[Any], watch: Watch) -> Round:
+    def run(self, jobs: Sequence[Any], watch: Watch, explain: bool) -> Round:
         signals = self._signals = new_signals(len(jobs))
 
-        def work(index: int, evaluator: Evaluator) -> Any:
+        def work(index: int, evaluator: Evaluator) -> Report:
             try:
-                return run_job(jobs[index], evaluator, signals[index])
+                return run_job(jobs[index], evaluator, signals[index], explain)
             except BaseException:
                 signals[:, HALT] = 1
                 raise
@@ -87,8 +103,8 @@ class Threads:
                 signals[:, HALT] = 1
             watch(signals[:, TRANSITIONS].tolist())
 
-        outcomes = self.each(len(jobs), work, look)
-        return Round(outcomes, int(signals[:, GRADIENTS].sum()), bool(signals[0, HALT]))
+        reports = [report or Report() for report in self.each(len(jobs), work, look)]
+        return Round(reports, int(signals[:, GRADIENTS].sum()), bool(signals[0, HALT]))
 
     def each(
         self, count: int, work: Callable[[int, Evaluator], Any], look: Callable[[], None] = lambda: None

@@ -1,83 +1,141 @@
 """A first point for each chain, and a check that the gradient there belongs to the density."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from unfunnel.arrays import Floats, Integers
 from unfunnel.errors import InputError
-from unfunnel.models.contract import Model
+from unfunnel.models.contract import Evaluator, Model
+from unfunnel.models.faults import blamed_data
 from unfunnel.warmup.climb import Site
 
-MOST_TRIES = 100
+#: Stan's hundred tries, and then ever closer to the model's default. Far from it, a large correlation
+#: matrix is singular to rounding, and a long product overflows.
+_SPREADS = (1.0,) * 100 + tuple(0.5**halvings for halvings in range(1, 11) for _ in range(5))
+#: The spread at which a gradient that seems wrong is tried again, since rounding is mildest near the default.
+_CALM_SPREAD = 0.1
+
+# The check moves each coordinate so as to change the log density by about one step.
+_LEAST_STEP = 1e-6
+_STEP_OF_LEVEL = 1e-11  # which keeps the change 50,000 times the rounding of the log density
+_FLATTEST = 1e-3  # a flatter slope, relative to the position, would call for a move that is not small
+_TOLERANCE = 0.02  # the share of a coordinate's slope that may be in error
+_STEP_FACTORS = (1, 7, 50)
+_AGREEMENT = 0.01  # the share of that error within which the differences must agree among themselves
 
 #: A counted call of the model: the log density and gradient at a position.
 Probe = Callable[[Floats], tuple[float, Floats]]
 
 
+class _Mismatch(NamedTuple):
+    coordinate: int
+    gradient: float
+    slope: float
+
+
 def first_site(
     model: Model,
     probe: Probe,
-    refusal: Callable[[], str],
+    evaluator: Evaluator,
     rng: np.random.Generator,
     init: Mapping[str, ArrayLike] | None,
 ) -> Site:
     """A point with a finite density and gradient: `init`, with random values for what it leaves out."""
-    previous = None
-    for _ in range(MOST_TRIES):
-        position = model.random_start(rng)
-        if init is not None:
-            position = model.unconstrain(init, position)
-        if previous is not None and np.array_equal(position, previous):
-            break
-        previous = position
+    tried, rejected_before = [], evaluator.rejections
+    for position in _positions(model, rng, init):
         level, gradient = probe(position)
         if np.isfinite(level) and np.isfinite(gradient).all():
             return Site(np.array(position, dtype=np.float64), gradient, np.array([level]))
+        tried.append(position)
+    said = ""
+    if evaluator.rejections - rejected_before == len(tried):
+        error, before = evaluator.error(), evaluator.rejections
+        # With `init`, it is the model that is at fault only if other starts fare no better.
+        others = () if init is None else _positions(model, rng, None)
+        if all(evaluator.rejections - before == count for count, _ in enumerate(map(probe, others), 1)):
+            raise model.fault(error, position)
+        said = f" (the model said: {error})"
     if np.isfinite(level):
         name = model.coordinate_names()[int(np.argmin(np.isfinite(gradient)))]
         fault = f"the gradient for `{name}` is not finite"
     else:
-        said = refusal().strip()
-        fault = "the log density is not finite" + (f" (the model said: {said})" if said else "")
+        fault = f"the log density is not finite{said}"
+    blame = blamed_data(model, tried)
     if init is not None:
-        raise InputError(f"Cannot start from `init`: {fault}. Give starting values inside the support.")
+        raise InputError(
+            f"Cannot start from `init`: {fault}. {blame}Give starting values inside the support."
+        )
+    remedy = "Correct the data, or else give" if blame else "Give"
     raise InputError(
-        f"Tried {MOST_TRIES} random starting points, within about 2 of the model's default on the "
-        f"unconstrained scale, and at each {fault}. Give starting values with `init`, "
+        f"Tried {len(tried)} random starting points, within about 2 of the model's default on the "
+        f"unconstrained scale, and at each {fault}. {blame}{remedy} starting values with `init`, "
         "or declare the parameters' bounds."
     )
 
 
+def _positions(
+    model: Model, rng: np.random.Generator, init: Mapping[str, ArrayLike] | None
+) -> Iterator[Floats]:
+    previous = None
+    for spread in _SPREADS:
+        position = model.random_start(rng, spread)
+        if init is not None:
+            position = model.unconstrain(init, position)
+        if previous is not None and np.array_equal(position, previous):
+            return
+        yield position
+        previous = position
+
+
 def check_gradient(model: Model, probe: Probe, site: Site, rng: np.random.Generator) -> None:
     """Compare the gradient with differences of the density: two calls, unless they disagree."""
-    dim = len(site.position)
+    if not model.may_have_wrong_gradient:
+        return
+    if not (found := _mismatch(probe, site.position, site.level[0], site.gradient, rng)):
+        return
+    calm = model.random_start(rng, _CALM_SPREAD)
+    level, gradient = probe(calm)
+    if (
+        np.isfinite(level)
+        and np.isfinite(gradient).all()
+        and not _mismatch(probe, calm, level, gradient, rng)
+    ):
+        return
+    raise InputError(
+        f"The gradient for `{model.coordinate_names()[found.coordinate]}` is {found.gradient:.4g} at the "
+        f"starting point, but differences of the log density give {found.slope:.4g}. "
+        "Check that the function returns the gradient of the log density, signs included."
+    )
+
+
+def _mismatch(
+    probe: Probe, position: Floats, level: float, gradient: Floats, rng: np.random.Generator
+) -> _Mismatch | None:
     # Each coordinate should move the density alike, or the steepest would hide the others.
-    direction = rng.uniform(0.5, 1.0, dim) * np.copysign(1.0, site.gradient)
-    direction /= np.maximum(np.abs(site.gradient), 1e-3 / (1.0 + np.abs(site.position)))
-    step = max(1e-6, 1e-11 * abs(site.level[0]))
+    direction = rng.uniform(0.5, 1.0, len(position)) * np.copysign(1.0, gradient)
+    direction /= np.maximum(np.abs(gradient), _FLATTEST / (1.0 + np.abs(position)))
+    step = max(_LEAST_STEP, _STEP_OF_LEVEL * abs(level))
 
     def difference(coordinates: Integers, size: float) -> float:
-        move = np.zeros(dim)
+        move = np.zeros(len(position))
         move[coordinates] = size * direction[coordinates]
-        return (probe(site.position + move)[0] - probe(site.position - move)[0]) / (2 * size)
+        return (probe(position + move)[0] - probe(position - move)[0]) / (2 * size)
 
-    def mismatch(coordinates: Integers) -> float:
-        return abs(difference(coordinates, step) - float(site.gradient[coordinates] @ direction[coordinates]))
+    def gap(coordinates: Integers) -> float:
+        return abs(difference(coordinates, step) - float(gradient[coordinates] @ direction[coordinates]))
 
-    suspects = np.arange(dim)
-    if not mismatch(suspects) > 0.02:
-        return
+    suspects = np.arange(len(position))
+    if not gap(suspects) > _TOLERANCE:
+        return None
     while len(suspects) > 1:
-        suspects = max(np.array_split(suspects, 2), key=mismatch)
+        suspects = max(np.array_split(suspects, 2), key=gap)
     # Round-off and kinks also disagree with the gradient, but not alike at three step sizes.
     (index,) = suspects
-    slopes = np.array([difference(suspects, size) for size in (step, 7 * step, 50 * step)]) / direction[index]
-    error = abs(slopes[0] - site.gradient[index])
-    if error * abs(direction[index]) > 0.02 and np.ptp(slopes) < 0.01 * error and slopes[0] != 0:
-        raise InputError(
-            f"The gradient for `{model.coordinate_names()[index]}` is {site.gradient[index]:.4g} at the "
-            f"starting point, but differences of the log density give {slopes[0]:.4g}. "
-            "Check that the function returns the gradient of the log density, signs included."
-        )
+    slopes = np.array([difference(suspects, factor * step) for factor in _STEP_FACTORS]) / direction[index]
+    error = abs(slopes[0] - gradient[index])
+    if error * abs(direction[index]) > _TOLERANCE and np.ptp(slopes) < _AGREEMENT * error and slopes[0] != 0:
+        return _Mismatch(int(index), gradient[index], slopes[0])
+    return None

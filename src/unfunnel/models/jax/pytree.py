@@ -66,8 +66,8 @@ class PytreeModel(FlatModel, JaxModel):
             raise InputError(f"The function must return one number, the log density, but returns {found}.")
         return jnp.reshape(result, ()).astype(position.dtype) + log_jacobian
 
-    def random_start(self, rng: np.random.Generator) -> Floats:
-        return self._centre + super().random_start(rng)
+    def random_start(self, rng: np.random.Generator, spread: float = 1.0) -> Floats:
+        return self._centre + super().random_start(rng, spread)
 
 
 def _leaf_name(path: tuple[Any, ...]) -> str:

@@ -1,6 +1,7 @@
 """A PyTensor function in Numba mode, behind the C calling convention."""
 
 import types
+from collections.abc import Callable
 from typing import Any
 
 import numba
@@ -11,10 +12,12 @@ from numba.core.ccallback import CFunc
 from pytensor.link.numba.cache import CACHED_SRC_FUNCTIONS
 
 from unfunnel.arrays import Floats
+from unfunnel.errors import RunError
 from unfunnel.jit import c_function
-from unfunnel.models.calling import BROKEN, OK
+from unfunnel.models.calling import NO_DENSITY, OK, Density
+from unfunnel.models.contract import Evaluator
 from unfunnel.models.digests import digest
-from unfunnel.models.pointers import ADDRESS_SIGNATURE, pointer
+from unfunnel.models.pointers import ADDRESS_SIGNATURE, function_address, pointer
 
 # Each model gets its own copy of `_density`, with these two filled in. Numba could not cache a closure.
 _graph: Any = None
@@ -22,17 +25,16 @@ _dim = 0
 
 
 def _density(context: int, position_at: int, log_density_at: int, gradient_at: int) -> int:
-    """The context is a buffer for the position, which is then at hand if the graph fails."""
-    position, kept = (
-        carray(pointer(position_at), _dim, np.float64),
-        carray(pointer(context), _dim, np.float64),
-    )
-    for i in range(_dim):
-        kept[i] = position[i]
+    """The context holds the count of rejections, and then the position of the last one."""
+    position = carray(pointer(position_at), _dim, np.float64)
     try:
-        log_density, gradient = _graph(kept)
+        log_density, gradient = _graph(position)
     except Exception:
-        return BROKEN
+        kept = carray(pointer(context), 1 + _dim, np.float64)
+        kept[0] += 1
+        for i in range(_dim):
+            kept[1 + i] = position[i]
+        return NO_DENSITY
     carray(pointer(log_density_at), 1, np.float64)[0] = log_density.item()
     out = carray(pointer(gradient_at), _dim, np.float64)
     for i in range(_dim):
@@ -51,6 +53,25 @@ def compile_density(function: Any, dim: int) -> CFunc:
         return numba.cfunc(ADDRESS_SIGNATURE)(density)
     density.__qualname__ = f"density_{digest(key, dim, pytensor.__version__)[:32]}"
     return c_function(density, ADDRESS_SIGNATURE)
+
+
+class CompiledEvaluator(Evaluator):
+    """Compiled code cannot tell its exceptions apart, so each is a rejection. `replay` meets it again."""
+
+    def __init__(self, compiled: CFunc, dim: int, replay: Callable[[Floats], Any]) -> None:
+        self._compiled, self._replay, self._kept = compiled, replay, np.zeros(1 + dim)
+        self.density = Density(function_address(compiled.ctypes), self._kept.ctypes.data)
+
+    @property
+    def rejections(self) -> int:
+        return int(self._kept[0])
+
+    def error(self) -> BaseException:
+        try:
+            self._replay(self._kept[1:].copy())
+        except Exception as error:
+            return error
+        return RunError("The model failed at a point, but not when it was called there again.")
 
 
 def call_from_python(function: Any, position: Floats) -> Any:

@@ -16,10 +16,10 @@ from unfunnel.arrays import Floats
 from unfunnel.models.blocks import in_blocks
 from unfunnel.models.contract import Evaluator, Model, Variable
 from unfunnel.models.digests import behaviour_digest
-from unfunnel.models.evaluators import CallbackEvaluator, NativeEvaluator
+from unfunnel.models.evaluators import CallbackEvaluator
 from unfunnel.models.flat import slices_of, total_size
 from unfunnel.models.labels import entry_names, label, pointwise
-from unfunnel.models.pymc.density import call_from_python, compile_density
+from unfunnel.models.pymc.density import CompiledEvaluator, call_from_python, compile_density
 from unfunnel.models.pymc.graphs import Gradient, Graphs
 from unfunnel.models.recipes import pickled_by_value
 from unfunnel.models.starts import check_reached, checked_starts
@@ -104,7 +104,7 @@ class PymcModel(Model):
         call = functools.partial(call_from_python, self._density.function)
         if self.holds_gil:
             return CallbackEvaluator(call, self.dim)
-        return NativeEvaluator(self._compiled, self.dim, [call])
+        return CompiledEvaluator(self._compiled, self.dim, call)
 
     def coordinate_names(self) -> list[str]:
         return [entry for name, shape in self._shapes.items() for entry in entry_names(name, shape)]
@@ -112,9 +112,9 @@ class PymcModel(Model):
     def _flat(self, point: Mapping[str, Any]) -> Floats:
         return np.concatenate([np.ravel(point[value.name]) for value in self._values], dtype=np.float64)
 
-    def random_start(self, rng: np.random.Generator) -> Floats:
+    def random_start(self, rng: np.random.Generator, spread: float = 1.0) -> Floats:
         point = self._initial_point(int(rng.integers(2**31)))
-        return self._flat(point) + rng.uniform(-_JITTER, _JITTER, self.dim)
+        return self._flat(point) + spread * rng.uniform(-_JITTER, _JITTER, self.dim)
 
     def constrain(self, positions: Floats, names: Collection[str], seed: int) -> dict[str, NDArray[Any]]:
         outputs = {name: output for name, output in self._outputs.items() if name in names}

@@ -10,29 +10,14 @@ from numba.core.ccallback import CFunc
 
 from unfunnel.arrays import Flags, Floats, Integers
 from unfunnel.jit import c_function, compiled, hot
-from unfunnel.models.calling import BROKEN, NO_DENSITY, OK
+from unfunnel.models.calling import NO_DENSITY, OK
 from unfunnel.models.pointers import ADDRESS_SIGNATURE, call_c, function_address, pointer
 
 # The words of a context. LOCK is zero for a library that threads may share.
-_HANDLE, _GRADIENT, _CONSTRAIN, _FREE, _LOCK, _ACQUIRE, _RELEASE, _NEW_MESSAGE, _MESSAGE = range(9)
-_WORDS = 9
-
-# The interface reports every failure alike, so only the wording tells a fault in the program from a
-# point with no density. These are specific enough that a user's `reject` is unlikely to hold them.
-_FAULT_PHRASES = (
-    "index out of range",
-    "index out of bounds",
-    "element out of range",
-    "slice out of range",
-    "range out of bounds",
-    "gather out of bounds",
-    "column out of bounds",
-    "out of bounds for size",
-    "size mismatch",
-    "must match in size",
-    "bad_alloc",
+_HANDLE, _GRADIENT, _CONSTRAIN, _FREE, _LOCK, _ACQUIRE, _RELEASE, _NEW_MESSAGE, _MESSAGE, _FAILURES = range(
+    10
 )
-_FAULTS = np.array([list(phrase.encode().ljust(32, b"\0")) for phrase in _FAULT_PHRASES], np.uint8)
+_WORDS = 10
 
 
 class Context:
@@ -53,6 +38,10 @@ class Context:
             _RELEASE: ctypes.pythonapi.PyThread_release_lock,
         }.items():
             self.words[word] = function_address(function)
+
+    @property
+    def failures(self) -> int:
+        return int(self.words[_FAILURES])
 
     def message(self) -> str:
         address = int(self.words[_MESSAGE])
@@ -88,26 +77,11 @@ def _call_model(words: Integers, function: int, arguments: tuple[Any, ...]) -> b
     if words[_LOCK]:
         call_c(words[_RELEASE], (words[_LOCK],))
     if status != 0:
+        words[_FAILURES] += 1
         if words[_MESSAGE]:
             call_c(words[_FREE], (words[_MESSAGE],))
         words[_MESSAGE] = words[_NEW_MESSAGE]
     return status == 0
-
-
-@compiled
-def _is_fault(message_at: int) -> bool:
-    # The length is a formality: no read goes past the terminating zero.
-    message = carray(pointer(message_at), 1 << 30, np.uint8)
-    start = 0
-    while message[start]:
-        for phrase in range(len(_FAULTS)):
-            matched = 0
-            while _FAULTS[phrase, matched] and _FAULTS[phrase, matched] == message[start + matched]:
-                matched += 1
-            if not _FAULTS[phrase, matched]:
-                return True
-        start += 1
-    return False
 
 
 def _density(context: int, position_at: int, log_density_at: int, gradient_at: int) -> int:
@@ -116,7 +90,8 @@ def _density(context: int, position_at: int, log_density_at: int, gradient_at: i
     arguments = (drop_constants, add_jacobian, position_at, log_density_at, gradient_at)
     if _call_model(words, words[_GRADIENT], arguments):
         return OK
-    return BROKEN if words[_MESSAGE] and _is_fault(words[_MESSAGE]) else NO_DENSITY
+    # A fault in the program looks the same as a `reject`, whose words the user chooses.
+    return NO_DENSITY
 
 
 @compiled

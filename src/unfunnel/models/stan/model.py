@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from unfunnel.arrays import Floats
-from unfunnel.errors import RunError
+from unfunnel.errors import InputError, RunError
 from unfunnel.models.calling import Density
 from unfunnel.models.contract import Evaluator, Model, Variable
 from unfunnel.models.digests import digest
@@ -36,15 +36,17 @@ class _StanEvaluator(Evaluator):
         self._context = context
         self.density = Density(function_address(density_shim().ctypes), context.words.ctypes.data)
 
-    def last_refusal(self) -> str:
-        return self._context.message()
+    @property
+    def rejections(self) -> int:
+        return self._context.failures
 
-    def raise_failure(self) -> None:
-        raise RunError(f"The Stan program failed: {self._context.message()}. Check its indices and sizes.")
+    def error(self) -> BaseException:
+        return RunError(self._context.message())
 
 
 class StanModel(Model):
     first_index = 1
+    may_have_wrong_gradient = False
 
     def __init__(
         self,
@@ -133,6 +135,9 @@ class StanModel(Model):
             return np.asarray(handle.param_unconstrain(row[: handle.param_num()]))
         except RuntimeError as error:
             raise outside_support(name, f" ({str(error).strip().removeprefix('stanli init: ')})") from error
+
+    def fault(self, error: BaseException, position: Floats) -> BaseException:
+        return InputError(f"The Stan program failed at every starting point. Stan said: {error}")
 
     def fingerprint(self) -> str:
         library = self._recipe.library

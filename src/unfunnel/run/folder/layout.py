@@ -110,15 +110,19 @@ class Folder:
         save(self.path / _START, (start, np.array(self._coordinates)))
         self._write_header(settings)
 
-    def reopen(self, model: Model) -> Start | State:
-        """The latest state of the run, if it is this model's."""
+    def reopen(self, model: Model) -> tuple[Model, Start | State]:
+        """The model as the run had it, and the run's latest state."""
         start = self.read_header()
+        seeded = model.for_run(self.settings.seed)
+        # In a folder of version 1, a model's own random numbers did not follow the run's seed.
+        if seeded is not model and model.fingerprint() != self._header["fingerprint"]:
+            model = seeded
         if model.fingerprint() != self._header["fingerprint"] or model.dim != len(self._coordinates):
             raise InputError(
                 f"The run in {self.path} was made with another model or other data. Give the same ones, "
                 "or sample again into a new folder."
             )
-        return self.read_checkpoint()[0] if (self.path / _CHECKPOINT).exists() else start
+        return model, self.read_checkpoint()[0] if (self.path / _CHECKPOINT).exists() else start
 
     def change(self, settings: Settings, origin: Start | State) -> None:
         """Give the run a new goal."""
@@ -169,9 +173,7 @@ class Folder:
             | groups
             | inner_groups(unconstrained_of(state, state.count), self._coordinates)
         )
-        attrs = run_attrs(
-            self.settings, state.gradients, state.tuning.transitions, [*state.tuning.notes, *ending]
-        )
+        attrs = run_attrs(self.settings, state.gradients, state.tuning.transitions, [*state.notes, *ending])
         return tree_of(groups, self._header["attrs"] | attrs)
 
     def read_header(self) -> Start:

@@ -1,0 +1,1 @@
+"""Programs that brms writes, which `generate.R` makes."""
