@@ -217,10 +217,16 @@ def test_what_is_no_model_and_a_huge_dense_metric_are_refused():
 
 def test_bars_appear_only_when_wanted(capsys):
     uf.sample(simplex(), seed=1)
-    assert "Chain" not in capsys.readouterr().err
+    assert "Sampling" not in capsys.readouterr().err
     uf.sample(simplex(), seed=1, progress=True)
     shown = capsys.readouterr()
-    assert shown.err.count("1,000/1,000") == 4 and not shown.out
+    assert shown.err.count("1,000/1,000") == 4 and "Warm-up: " in shown.err and not shown.out
+
+
+def test_a_terminal_gets_a_bar_for_each_chain(capsys, monkeypatch):
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    uf.sample(simplex(), seed=1, progress=True)
+    assert "Chain 3" in capsys.readouterr().err
 
 
 def test_a_notebook_gets_html_bars(monkeypatch):

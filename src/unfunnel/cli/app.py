@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from cyclopts import App, CycloptsError, Parameter
 
-from unfunnel.cli import reading, running
+from unfunnel.cli import reading, running, serving
 from unfunnel.cli.output import Status, fail
 from unfunnel.errors import InputError, UnfunnelError
 from unfunnel.run.result import package_version
@@ -51,4 +51,5 @@ def _app() -> App:
     commands = [running.sample, running.resume, reading.summary, reading.diagnose, reading.report]
     for order, command in enumerate(commands):
         app.command(command, sort_key=order)  # type: ignore[call-overload]
+    app.command(serving.serve, show=False)
     return app

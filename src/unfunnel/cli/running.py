@@ -7,7 +7,6 @@ import secrets
 import signal
 import sys
 import tempfile
-import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Annotated, Any
@@ -19,14 +18,14 @@ from unfunnel.cli.methods import ADAPTIVE, MethodFlags
 from unfunnel.cli.models import load_model
 from unfunnel.cli.output import PLAIN, Status, Style, fail, show
 from unfunnel.diagnostics.columns import Columns
-from unfunnel.diagnostics.findings import SamplingWarning, printable
+from unfunnel.diagnostics.findings import Verdict, printable
 from unfunnel.diagnostics.verdict import diagnose
 from unfunnel.errors import InputError, RunError, UnfunnelError, import_extra
 from unfunnel.files.results import checked_format, load, save
 from unfunnel.models.stan.data import read_data
-from unfunnel.run import sampling
 from unfunnel.run.precision import within_reach
-from unfunnel.run.settings import Engine
+from unfunnel.run.sampling import resume_and_judge, sample_and_judge
+from unfunnel.run.settings import Engine, Request
 
 Output = Annotated[Path | None, Parameter(alias="-o")]
 
@@ -108,9 +107,9 @@ def sample(
     chosen = method.chosen()
     starts = [read_data(file) for file in init or ()]
 
-    def make(**keywords: Any) -> xr.DataTree:
-        return sampling.sample(
-            load_model(model, data),
+    def make(**keywords: Any) -> tuple[xr.DataTree, Verdict]:
+        loaded = load_model(model, data)
+        request = Request(
             draws,
             chains=chains,
             thin=thin,
@@ -126,6 +125,7 @@ def sample(
             float32=float32,
             **keywords,
         )
+        return sample_and_judge(loaded, request)
 
     return _run(make, effort, store, output, style)
 
@@ -151,24 +151,30 @@ def resume(
         draws: Draws for each chain in all. By default the run keeps its goal.
     """
 
-    def make(**keywords: Any) -> xr.DataTree:
-        return sampling.resume(store, load_model(model, data), draws, **keywords)
+    def make(**keywords: Any) -> tuple[xr.DataTree, Verdict]:
+        return resume_and_judge(store, load_model(model, data), draws, Request(**keywords))
 
     return _run(make, effort, store, output, style)
 
 
 def _run(
-    make: Callable[..., xr.DataTree], effort: Effort, store: Path | None, output: Path | None, style: Style
+    make: Callable[..., tuple[xr.DataTree, Verdict]],
+    effort: Effort,
+    store: Path | None,
+    output: Path | None,
+    style: Style,
 ) -> Status:
     if output is not None:
         checked_format(output)
         if store is not None and store.resolve().is_relative_to(output.resolve()):
             raise InputError("--output would replace the folder of --store. Give them different paths.")
     # What a model prints must not end up in the JSON.
-    with contextlib.redirect_stdout(sys.stderr), warnings.catch_warnings(), effort.keywords() as keywords:
-        warnings.simplefilter("ignore", SamplingWarning)
-        with _keeping_what_finished(output):
-            fit = make(**keywords)
+    with (
+        contextlib.redirect_stdout(sys.stderr),
+        effort.keywords() as keywords,
+        _keeping_what_finished(output),
+    ):
+        fit, verdict = make(**keywords)
     shortfall = dict(json.loads(fit.attrs["notes"])).get("partial", "")
     interrupted = "interrupted" in shortfall
     if not Columns(fit).draws:
@@ -177,7 +183,8 @@ def _run(
         with _uninterrupted():
             _save_somewhere(fit, output)
     readable = fit if store is None else within_reach(fit)
-    verdict = diagnose(readable)
+    if interrupted:  # the run left out its checks, to get to the saving sooner
+        verdict = diagnose(readable)
     show(readable, verdict, style, whole=fit, output=output or store)
     return Status.INTERRUPTED if interrupted else style.status(verdict)
 

@@ -1,4 +1,4 @@
-"""Progress bars: rich's in a terminal, HTML in a notebook, and otherwise nothing."""
+"""Progress bars: rich's in a terminal, HTML in a notebook, and elsewhere lines of text, if asked for."""
 
 import sys
 import time
@@ -9,6 +9,8 @@ from typing import Any, NamedTuple, Self
 _MOST_BARS = 8
 #: Seconds between redraws, and before bars that nobody asked for first appear.
 _REDRAW_EVERY = 0.15
+#: Lines stay on the page, so within a stage they come this many seconds apart.
+_LINE_EVERY = 3.0
 
 
 class _Bar(NamedTuple):
@@ -28,7 +30,7 @@ class Progress:
     def __init__(self, wanted: bool | None, labels: Sequence[str]) -> None:
         self._labels, self._wanted = labels, wanted
         self._shown = (_in_notebook() or _in_terminal()) if wanted is None else wanted
-        self._screen: _Terminal | _Notebook | None = None
+        self._screen: _Terminal | _Notebook | _Lines | None = None
         self._next_draw = time.monotonic() + (0 if wanted else _REDRAW_EVERY)
         self.stage("Starting", 0, None)
 
@@ -62,7 +64,9 @@ class Progress:
     def _draw(self, further: Sequence[int]) -> None:
         if len(further) != len(self._labels):
             further = [sum(further) // max(1, len(further))] * len(self._labels)
-        self._screen = self._screen or (_Notebook() if _in_notebook() else _Terminal())
+        self._screen = self._screen or (
+            _Notebook() if _in_notebook() else _Terminal() if _in_terminal() else _Lines()
+        )
         pairs = zip(self._labels, further, strict=True)
         self._screen.draw([_Bar(label, self._done + more, self._total, self.remark) for label, more in pairs])
 
@@ -107,6 +111,26 @@ class _Terminal:
 
     def close(self) -> None:
         self._bars.stop()
+
+
+class _Lines:
+    """For a log, or for a program that passes our output on."""
+
+    def __init__(self) -> None:
+        self._remark = self._line = self._printed = ""
+        self._next_line = 0.0
+
+    def draw(self, bars: Sequence[_Bar]) -> None:
+        remark = bars[0].remark
+        self._line = f"{remark}: {'  '.join(bar.tally for bar in bars)}"
+        if any(bar.done for bar in bars) and (remark != self._remark or time.monotonic() >= self._next_line):
+            self._remark, self._next_line = remark, time.monotonic() + _LINE_EVERY
+            self.close()
+
+    def close(self) -> None:
+        if self._line != self._printed:
+            self._printed = self._line
+            print(self._line, file=sys.stderr, flush=True)
 
 
 class _Notebook:

@@ -93,12 +93,7 @@ def sample(
         SamplingWarning: Once, when `diagnose` finds that the draws should not be trusted.
     """
     given = locals()
-    request = Request(*(given[name] for name in Request._fields))
-    with Stop() as stop:
-        fit = perform(model, request, stop)
-        verdict = verdict_on(fit, store is not None, cores, stop)
-    _warn_unless_ok(verdict)
-    return fit
+    return _with_warning(*sample_and_judge(model, Request(*(given[name] for name in Request._fields))))
 
 
 def resume(
@@ -122,9 +117,24 @@ def resume(
         max_seconds: A limit for this call alone.
         cores: As for `sample`, like `executor` and `progress`.
     """
-    request = Request(cores=cores, executor=executor, progress=progress)
+    request = Request(
+        until_ess=until_ess, max_seconds=max_seconds, cores=cores, executor=executor, progress=progress
+    )
+    return _with_warning(*resume_and_judge(store, model, draws, request))
+
+
+def sample_and_judge(model: Model, request: Request) -> tuple[xr.DataTree, Verdict]:
+    with Stop() as stop:
+        fit = perform(model, request, stop)
+        return fit, verdict_on(fit, request.store is not None, request.cores, stop)
+
+
+def resume_and_judge(
+    store: str | os.PathLike[str], model: Model, draws: int | None, request: Request
+) -> tuple[xr.DataTree, Verdict]:
+    until_ess, max_seconds = request.until_ess, request.max_seconds
     checked_settings(model, request)
-    check_executor(executor)
+    check_executor(request.executor)
     with Stop() as stop, Folder(store) as folder:
         model, origin = folder.reopen(model)
         changes: dict[str, Any] = {"max_seconds": max_seconds}
@@ -140,9 +150,7 @@ def resume(
         folder.change(settings, origin)
         stop.allow(max_seconds)
         fit = drive(model, settings, request, lambda evaluator: origin, folder, stop)
-        verdict = verdict_on(fit, True, cores, stop)
-    _warn_unless_ok(verdict)
-    return fit
+        return fit, verdict_on(fit, True, request.cores, stop)
 
 
 def perform(model: Model, request: Request, stop: Stop) -> xr.DataTree:
@@ -187,6 +195,7 @@ def verdict_on(fit: xr.DataTree, on_disk: bool, cores: int | None, stop: Stop) -
         return Verdict((Finding("partial", (), f"{text} `diagnose` checks the draws.", ok=False),))
 
 
-def _warn_unless_ok(verdict: Verdict) -> None:
+def _with_warning(fit: xr.DataTree, verdict: Verdict) -> xr.DataTree:
     if not verdict.ok:
         warnings.warn(str(verdict), SamplingWarning, stacklevel=3)
+    return fit
