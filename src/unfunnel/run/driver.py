@@ -30,7 +30,7 @@ from unfunnel.run.workers import Threads
 from unfunnel.warmup.schedule import warm_up
 
 #: The most numbers that the draws of one round may become, over all chains.
-_ROUND_VALUES = 2**22
+_ROUND_VALUES = 2**21
 #: An error loses the round under way, so a run with no folder to resume from has at least this many.
 _FEWEST_ROUNDS = 4
 #: Between checkpoints, sampling goes on for this many times as long as the last one took.
