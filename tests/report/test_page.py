@@ -53,7 +53,7 @@ def test_without_the_extra_it_has_the_verdict_first_and_the_tables(report, fit, 
 
 
 def test_with_the_model_it_has_every_picture_and_loads_nothing(report, fit):
-    pytest.importorskip("arviz_plots")
+    pytest.importorskip("matplotlib")
     page = report(fit, "--model", "funnel")
     for words in ("y, mapped", "condition number against y", "Spectrum", "Trace", "Rank", "Energy"):
         assert any(words in image for image in page.images), words

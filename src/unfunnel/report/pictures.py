@@ -1,7 +1,6 @@
 """The page's figures. Each panel is an image of its own, so that a phone can stack them."""
 
 import contextlib
-import inspect
 import io
 import warnings
 from collections.abc import Iterator, Sequence
@@ -15,15 +14,16 @@ from unfunnel.diagnostics.findings import listed
 from unfunnel.diagnostics.geometry import Geometry
 from unfunnel.diagnostics.sample import Sample
 from unfunnel.errors import import_extra
-from unfunnel.report import markup, plots
+from unfunnel.report import markup, plots, traces
 from unfunnel.report.table import worst_first
 from unfunnel.warmup.describe import Funnel
 
 _DOTS_PER_INCH = 180
 _STRIP_INCHES = (plots.PANEL_INCHES[0], 2.1)
+#: Left, bottom, right and top. Fitting them to the labels would draw each panel twice.
+_MARGIN_INCHES = (0.8, 0.5, 0.3, 0.35)
+#: How many values get a trace and a rank plot.
 _TRACED = 3
-_MOST_CHAINS = 8
-_MOST_DRAWS = 2000
 _INK = "#3e4c59"
 _STYLE = {
     "font.size": 9,
@@ -39,14 +39,14 @@ class Pictures:
     """Making one raises `MissingExtraError` where nothing can be drawn."""
 
     def __init__(self) -> None:
-        import_extra("matplotlib", "plot").use("agg")
-        self._pyplot = import_extra("matplotlib.pyplot", "plot")
-        self._arviz = import_extra("arviz_plots", "plot")
+        import_extra("matplotlib", "plot")
+        self._new_figure = import_extra("matplotlib.figure", "plot").Figure
+        self._styled = import_extra("matplotlib.style", "plot").context
 
     @contextlib.contextmanager
     def style(self) -> Iterator[None]:
         """The same look whatever the user's own settings. Awkward draws make libraries warn."""
-        with self._pyplot.style.context(["default", _STYLE]), warnings.catch_warnings(action="ignore"):
+        with self._styled(["default", _STYLE]), warnings.catch_warnings(action="ignore"):
             yield
 
     def funnel(self, sample: Sample, found: Funnel) -> str:
@@ -81,46 +81,29 @@ class Pictures:
         columns = Columns(fit)
         names = columns.names()
         wanted = [*(names.index(name) for name in first if name in names), *worst_first(columns)[:_TRACED]]
-        # An odd stride shows both signs of a chain that alternates.
-        shown = (slice(_MOST_CHAINS), slice(None, None, (columns.draws - 1) // _MOST_DRAWS + 1 | 1))
-        labels = {"chain": np.arange(columns.chains)[shown[0]], "draw": np.arange(columns.draws)[shown[1]]}
-
-        def tree(group: str, name: str, values: Any) -> xr.DataTree:
-            return xr.DataTree.from_dict(
-                {group: xr.Dataset({name: (("chain", "draw"), values[shown])}, labels)}
-            )
-
         for column in list(dict.fromkeys(wanted))[:_TRACED]:
-            # ArviZ never sees the user's name, which it would hand to Matplotlib as markup.
-            draws = tree("posterior", "value", columns.take([column])[:, :, 0])
-            kinds = ["trace", "rank"] if columns.chains > 1 else ["trace"]
-            panels = [self._from_arviz(kind, draws, names[column]) for kind in kinds]
-            yield markup.figure(panels, f"`{names[column]}`")
+            draws, name = columns.take([column])[:, :, 0], names[column]
+            images = [self._image(traces.trace(draws, self._panel(_STRIP_INCHES)), f"Trace plot of {name}")]
+            if columns.chains > 1:
+                images.append(
+                    self._image(traces.ranks(draws, self._panel(_STRIP_INCHES)), f"Rank plot of {name}")
+                )
+            yield markup.figure(images, f"`{name}`")
         if (energy := statistic(fit, "energy")) is not None:
             yield markup.figure(
-                [self._from_arviz("energy", tree("sample_stats", "energy", energy), "the chains")],
+                [self._image(traces.energy(energy, self._panel(_STRIP_INCHES)), "Energy plot of the chains")],
                 "Transitions much narrower than the marginal energy explore the tails slowly.",
             )
 
-    def _from_arviz(self, kind: str, tree: xr.DataTree, name: str) -> str:
-        options: dict[str, Any] = {"backend": "matplotlib", "figure_kwargs": {"figsize": _STRIP_INCHES}}
-        plot = getattr(self._arviz, f"plot_{kind}")
-        options["visuals"] = {} if kind == "energy" else {"title": False}
-        if "show_bfmi" in inspect.signature(plot).parameters:  # newer releases add a second panel
-            options["show_bfmi"] = False
-        try:
-            figure = plot(tree, **options).viz["figure"].item()
-            figure.set_layout_engine("constrained")
-            figure.axes[0].set_title(kind.capitalize(), loc="left", fontsize="medium")
-            return self._image(figure.axes[0], f"{kind.capitalize()} plot of {name}")
-        except Exception as error:
-            # The runs that most need a report are those whose draws a library does not expect.
-            return markup.paragraph(f"ArviZ could not draw the {kind} plot: {error}")
-        finally:
-            self._pyplot.close("all")
-
-    def _panel(self) -> Any:
-        return self._pyplot.Figure(figsize=plots.PANEL_INCHES, layout="constrained").subplots()
+    def _panel(self, inches: tuple[float, float] = plots.PANEL_INCHES) -> Any:
+        (width, height), (left, bottom, right, top) = inches, _MARGIN_INCHES
+        edges = {
+            "left": left / width,
+            "bottom": bottom / height,
+            "right": 1 - right / width,
+            "top": 1 - top / height,
+        }
+        return self._new_figure(figsize=inches).subplots(gridspec_kw=edges)
 
     def _image(self, ax: Any, description: str = "") -> str:
         png = io.BytesIO()

@@ -60,8 +60,8 @@ def draw_funnel(sample: Sample, found: Funnel, axes: Sequence["Axes"]) -> tuple[
         across, up = sample.divergence_starts[:, pair].T
         before.scatter(across, up, s=18, color=_RED, marker="x", linewidths=1, label="a divergence began")
         before.legend(fontsize="small", handletextpad=0)
-    _label(before, _BEFORE, child, f"{scale}, unconstrained")
-    _label(after, title, f"{child}, mapped", f"{scale}, mapped")
+    label(before, _BEFORE, child, f"{scale}, unconstrained")
+    label(after, title, f"{child}, mapped", f"{scale}, mapped")
     return before, after
 
 
@@ -77,7 +77,7 @@ def condition_numbers(geometry: Geometry, *, whitened: bool = False, ax: "Axes |
         ax.plot(geometry.values[order], figures, line, color=colour, linewidth=1.5, label=name)
     ax.set_yscale("log")
     ax.legend(frameon=False, fontsize="small")
-    _label(ax, _AFTER if whitened else _BEFORE, f"{geometry.along}, unconstrained", "condition number")
+    label(ax, _AFTER if whitened else _BEFORE, f"{geometry.along}, unconstrained", "condition number")
     return ax
 
 
@@ -97,7 +97,7 @@ def spectrum(geometry: Geometry, *, ax: "Axes | None" = None) -> "Axes":
     ax.set_yscale("log")
     ax.locator_params(axis="x", integer=True)
     ax.legend(frameon=False, fontsize="small")
-    _label(ax, "Spectrum", "direction, stiffest first", "absolute eigenvalue")
+    label(ax, "Spectrum", "direction, stiffest first", "absolute eigenvalue")
     return ax
 
 
@@ -126,7 +126,7 @@ def resonance(
     image.set_interpolation("nearest")
     ax.figure.colorbar(image, ax=ax, label="1: some mode resonates")
     ax.locator_params(axis="y", integer=True)
-    _label(ax, "Resonance", "step size", "steps")
+    label(ax, "Resonance", "step size", "steps")
     return ax
 
 
@@ -156,7 +156,7 @@ def _new_axes(count: int) -> Any:
     return pyplot.subplots(1, count, figsize=size, layout="constrained", squeeze=False)[1][0]
 
 
-def _label(ax: "Axes", title: str, x: str, y: str) -> None:
+def label(ax: "Axes", title: str, x: str, y: str) -> None:
     ax.set_title(title, loc="left", fontsize="medium")
     # A name is text, whatever dollar signs it holds.
     ax.set_xlabel(printable(x), parse_math=False, usetex=False)
