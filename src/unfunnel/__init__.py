@@ -11,6 +11,7 @@ from unfunnel.models.function import from_function
 from unfunnel.models.jax.load import from_jax, from_numpyro
 from unfunnel.models.pymc.load import from_pymc
 from unfunnel.models.stan.load import from_bridgestan, from_stan
+from unfunnel.run.generating import generate
 from unfunnel.run.many import sample_many
 from unfunnel.run.sampling import resume, sample
 from unfunnel.warmup.methods import HMC, NUTS
@@ -29,6 +30,7 @@ __all__ = [
     "from_numpyro",
     "from_pymc",
     "from_stan",
+    "generate",
     "geometry",
     "load",
     "plots",

@@ -11,7 +11,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 import unfunnel as uf
 from unfunnel.models.stan import handles
 from unfunnel.models.stan.calls import Context
+from unfunnel.models.stan.columns import outputs_of
 from unfunnel.models.stan.source import Declaration, read_program
+from unfunnel.run.starting import find_start
 
 NORMAL = "parameters { real a; } model { a ~ std_normal(); }"
 
@@ -79,14 +81,76 @@ def test_a_failing_generated_quantity_loses_only_itself(size):
     assert model.unconstrain({"a": -3}, np.array([-1.0])) == [-3]
 
 
-def test_random_transformed_data_is_the_same_for_gradients_and_outputs():
+RANDOM = """transformed data { real c = normal_rng(0, 1); } parameters { real a; }
+transformed parameters { real kept = c; } model { a ~ normal(c, 1e-6); }
+generated quantities { real b = c; }"""
+
+
+def constant_in(fit):
+    """The one value that the density and both output blocks saw, in every chain."""
+    (value,) = np.unique([fit.posterior["kept"], fit.posterior["b"]])
+    assert_allclose(fit.posterior["a"], value, atol=1e-4)
+    return value
+
+
+@pytest.mark.filterwarnings("ignore::unfunnel.SamplingWarning")
+def test_random_transformed_data_follows_the_seed():
+    model, fixed = uf.from_stan(code=RANDOM), uf.from_stan(code=RANDOM, seed=2)
+    fits = [uf.sample(model, 10, seed=seed, cores=2) for seed in (1, 2, 2**32 + 1)]
+    assert len(set(map(constant_in, fits))) == 3
+    assert constant_in(uf.sample(fixed, 10, seed=7)) == constant_in(fits[1])
+    assert constant_in(uf.generate(model, fits[1])) == constant_in(fits[1])
+    assert uf.diagnose(fits[1], model).findings == uf.diagnose(fits[1]).findings
+    many = uf.sample_many(lambda _: model, range(3), draws=10, seed=1)
+    assert len(set(map(constant_in, many))) == 3
+
+
+@pytest.mark.filterwarnings("ignore::unfunnel.SamplingWarning")
+def test_random_transformed_data_survives_resuming(tmp_path):
+    pytest.importorskip("zarr")
+    first = constant_in(uf.sample(uf.from_stan(code=RANDOM), 10, seed=4, store=tmp_path / "new"))
+    assert constant_in(uf.resume(tmp_path / "new", uf.from_stan(code=RANDOM), 20)) == first
+    # In a folder of version 1, transformed data had the seed 1, whatever the run's.
+    first = constant_in(uf.sample(uf.from_stan(code=RANDOM, seed=1), 10, seed=5, store=tmp_path / "old"))
+    assert constant_in(uf.resume(tmp_path / "old", uf.from_stan(code=RANDOM), 20)) == first
+
+
+def test_tuples_and_complex_numbers_become_plain_arrays():
+    header = "a,m.1.1,m.2.1,m.1.2,m.2.2,z.1.real,z.1.imag,t.1:1,t.1:2.1,t.1:2.2,t.2:1,t.2:2.1,t.2:2.2"
+    outputs = outputs_of(header.split(","), [1, 5])
+    values = {name: output.values_in(np.arange(13.0)[None])[0].tolist() for name, output in outputs.items()}
+    assert values == {
+        **{"a": 0, "m": [[1, 3], [2, 4]], "z.real": [5], "z.imag": [6]},
+        **{"t:1": [7, 10], "t:2": [[8, 9], [11, 12]]},
+    }
+    assert [output.block for output in outputs.values()] == [1, 2, 3, 3, 3, 3]
+
+
+@pytest.mark.filterwarnings("ignore::unfunnel.SamplingWarning")
+@pytest.mark.parametrize(("size", "seeds"), [(30, 20), (50, 3)])
+def test_a_large_correlation_matrix_finds_a_start(size, seeds):
     model = uf.from_stan(
-        code="""transformed data { real r = normal_rng(0, 1); } parameters { real a; }
-        transformed parameters { real kept = r; } model { target += r * a; }
-        generated quantities { real b = r; }"""
+        code=f"parameters {{ cholesky_factor_corr[{size}] L; }} model {{ L ~ lkj_corr_cholesky(2); }}"
     )
-    slope = model.evaluator()([0])[1]
-    assert model.constrain(np.zeros((1, 1)), ["kept"], 5)["kept"] == slope == everything(model, [[0]])["b"]
+    model.may_have_wrong_gradient = True  # as it is for the other front ends
+    for seed in range(seeds):
+        find_start(model, model.evaluator(), seed, [None] * 4, None)
+    if size == 50:
+        factor = uf.sample(model, 100, seed=1).posterior["L"].values
+        correlations = (factor @ factor.swapaxes(-1, -2))[..., *np.tril_indices(size, -1)]
+        assert correlations.std() == pytest.approx(0.137, abs=0.002)
+        assert_allclose(correlations.std(axis=(0, 1)), 0.137, rtol=0.35)
+
+
+def test_a_local_of_transformed_data_is_not_read_for_a_later_variable():
+    model = uf.from_stan(
+        code="""transformed data { real s = 0; for (i in 1:2) { int j = 3, k = 4; real beta = beta(1, 1);
+          s += j + k + beta; } }
+        parameters { real beta; } model { for (k in 5:6) target += k * (beta > 0.5 ? s : beta); }
+        generated quantities { real grown = matrix_exp([[beta]])[1, 1], kept = s; }"""
+    )
+    assert model.evaluator()([0.3])[0] == pytest.approx(11 * 0.3)
+    assert everything(model, [[0.3]]) == pytest.approx({"beta": 0.3, "grown": np.exp(0.3), "kept": 16})
 
 
 def test_every_failure_at_a_point_is_a_rejection():
@@ -169,7 +233,8 @@ def test_a_syntax_error_shows_the_file_and_line(tmp_path):
         ({}, "either"),
         ({"path": "absent.stan"}, "absent.stan: No such file"),
         ({"path": NORMAL}, "code="),
-        ({"code": "generated quantities { real a = 1; }"}, "no parameters"),
+        ({"code": "model { }"}, "no parameters"),
+        ({"code": NORMAL, "seed": -1}, "`seed` must"),
         ({"code": "parameters { vector[0] a; }"}, "no parameters"),
         ({"code": "parameters { int count; }"}, "(?s)count.*cannot be integers"),
         ({"code": NORMAL + "generated quantities { complex z = a; }"}, "complex variable `z`"),

@@ -3,9 +3,11 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
+import stanio
 from numpy.testing import assert_array_equal
 
 import unfunnel as uf
+from unfunnel.models.stan.data import as_json
 
 CODE = """
 data {
@@ -65,6 +67,13 @@ def test_a_dropped_axis_is_restored_where_its_length_is_an_expression():
     code = "data { int N; matrix[N - 1, 2] d; } parameters { real a; }"
     flat, nested = (uf.from_stan(code=code, data={"N": 2, "d": d}) for d in ([3, 4], [[3, 4]]))
     assert flat.fingerprint() == nested.fingerprint()
+
+
+def test_the_json_says_what_stanios_does():
+    arrays = {"N": np.array(2), "M": np.array([[0.1, 1e300], [np.nan, -np.inf]]), "none": np.empty(0)}
+    ours, theirs = (json.loads(write(arrays)) for write in (as_json, stanio.dump_stan_json))
+    for name in arrays:
+        assert_array_equal(np.array(ours[name], float), theirs[name])
 
 
 def test_a_matrix_arrives_as_written():

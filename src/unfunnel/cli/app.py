@@ -48,7 +48,14 @@ def _app() -> App:
         default_parameter=Parameter(negative=()),
         result_action="return_value",
     )
-    commands = [running.sample, running.resume, reading.summary, reading.diagnose, reading.report]
+    commands = [
+        running.sample,
+        running.resume,
+        running.generate,
+        reading.summary,
+        reading.diagnose,
+        reading.report,
+    ]
     for order, command in enumerate(commands):
         app.command(command, sort_key=order)  # type: ignore[call-overload]
     app.command(serving.serve, show=False)

@@ -23,6 +23,7 @@ from unfunnel.diagnostics.verdict import diagnose
 from unfunnel.errors import InputError, RunError, UnfunnelError, import_extra
 from unfunnel.files.results import checked_format, load, save
 from unfunnel.models.stan.data import read_data
+from unfunnel.run import generating
 from unfunnel.run.precision import within_reach
 from unfunnel.run.sampling import resume_and_judge, sample_and_judge
 from unfunnel.run.settings import Engine, Request
@@ -155,6 +156,35 @@ def resume(
         return resume_and_judge(store, load_model(model, data), draws, Request(**keywords))
 
     return _run(make, effort, store, output, style)
+
+
+def generate(
+    model: str,
+    result: list[Path],
+    /,
+    *,
+    output: Annotated[Path, Parameter(alias="-o")],
+    data: Path | None = None,
+    seed: int | None = None,
+    style: Style = PLAIN,
+) -> Status:
+    """Compute a model's generated values afresh for saved draws, with the same data or new ones.
+
+    Args:
+        model: The model, as for `sample`. It must have the same parameters.
+        result: A NetCDF file, a Zarr or run folder, or Stan CSV files.
+        output: Where to save the new result: `.nc`, `.zarr`, or `.csv` for Stan CSV.
+        data: The model's data, as JSON.
+        seed: Makes the random values repeatable.
+    """
+    checked_format(output)
+    with contextlib.redirect_stdout(sys.stderr):
+        fit = generating.generate(load_model(model, data), load(result), seed=seed)
+    with _uninterrupted():
+        _save_somewhere(fit, output)
+    verdict = diagnose(fit)
+    show(fit, verdict, style, output=output)
+    return style.status(verdict)
 
 
 def _run(

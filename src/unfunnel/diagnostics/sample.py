@@ -55,11 +55,18 @@ def check_model(model: object) -> None:
         raise InputError(f"Expected a model, as `from_stan` returns, but got {type(model).__name__}.")
 
 
+def model_of(fit: xr.DataTree, model: Model) -> Model:
+    """The model as the run that made `fit` had it, if that run was ours."""
+    check_model(model)
+    is_ours = "unfunnel_version" in fit.attrs and "seed" in fit.attrs
+    return model.for_run(int(fit.attrs["seed"])) if is_ours else model
+
+
 def thinned_sample(fit: xr.DataTree, model: Model | None = None) -> Sample | None:
     """The sample that a result keeps. Failing that, one made with the model; failing that, None."""
     posterior_of(fit)
     if model is not None:
-        check_model(model)
+        model = model_of(fit, model)
     stored = group(fit, "unconstrained")
     if stored is None or not {"position", "gradient"} <= set(stored.variables):
         return None if model is None else _recomputed(fit, model)

@@ -56,13 +56,16 @@ def _run_findings(evidence: Evidence) -> Iterator[Finding]:
             "partial", [f"The run ended early, with {counted(evidence.columns.draws, 'draw')} a chain."]
         )
     for kind, sentences in notes.items():
-        yield Finding(kind, (), " ".join(sentences), ok=kind in ("restart", "refinement", "rejections"))
+        yield Finding(
+            kind, (), " ".join(sentences), ok=kind in ("restart", "refinement", "rejections", "simulated")
+        )
 
 
 def _geometry_findings(evidence: Evidence, troubled: bool) -> Iterator[Finding]:
     if evidence.sample is None:
         message = "These draws hold no gradients. Give the model too, to look for funnels, ridges and bias."
-        yield Finding("no_model", (), message, ok=True)
+        if not any(finding.kind == "simulated" for finding in _run_findings(evidence)):
+            yield Finding("no_model", (), message, ok=True)
         return
     funnels = list(funnel_findings(evidence, evidence.sample, troubled))
     yield from funnels

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from unfunnel.arrays import Floats
+from unfunnel.errors import InputError
 from unfunnel.models.calling import BROKEN, OK, Density, call_density
 
 START_RADIUS = 2.0  # as Stan has it
@@ -20,6 +21,13 @@ class Variable(NamedTuple):
     shape: tuple[int, ...]
     dims: tuple[str, ...]
     role: Literal["parameter", "derived", "log_likelihood", "observed", "constant"]
+
+
+class Generated(NamedTuple):
+    """Derived values and log likelihoods, and new draws of the observed variables. Each has a row a draw."""
+
+    derived: dict[str, NDArray[Any]]
+    predicted: dict[str, NDArray[Any]]
 
 
 class Evaluator:
@@ -60,6 +68,8 @@ class Model(ABC):
     coords: Mapping[str, NDArray[Any]]
     #: The values of the variables whose role is "observed" or "constant".
     data: Mapping[str, NDArray[Any]]
+    #: The variables that `generate` can draw anew.
+    predictable: Sequence[Variable] = ()
     #: The index of a vector's first entry in this front end's own spelling.
     first_index: int = 0
     #: Whether the density needs the GIL, in which case more threads only contend.
@@ -93,6 +103,25 @@ class Model(ABC):
     @abstractmethod
     def fingerprint(self) -> str:
         """A digest of the model and its data that is the same in every process."""
+
+    def with_data(self, data: Mapping[str, Any], *, coords: Mapping[str, Any] | None = None) -> "Model":
+        """The same model with these data replaced, and nothing compiled again. This one is unchanged.
+
+        A dimension whose length changes loses its labels, unless `coords` gives new ones.
+        """
+        raise InputError(
+            "`with_data` is for Stan, PyMC and NumPyro models, whose data have names. Build this one again."
+        )
+
+    def positions_of(self, values: Mapping[str, NDArray[Any]]) -> Floats:
+        """`unconstrain` for many draws. `values` has every parameter, with a row for each draw."""
+        draws = (dict(zip(values, row, strict=True)) for row in zip(*values.values(), strict=True))
+        return np.reshape([self.unconstrain(draw, np.zeros(self.dim)) for draw in draws], (-1, self.dim))
+
+    def generate(self, values: Mapping[str, NDArray[Any]], seed: int) -> Generated:
+        """All that follows from draws of the parameters, given as for `positions_of`."""
+        names = [each.name for each in self.variables if each.role in ("derived", "log_likelihood")]
+        return Generated(self.constrain(self.positions_of(values), names, seed) if names else {}, {})
 
     def for_run(self, seed: int) -> "Model":
         """The model that a run with this seed samples. It differs only if set-up draws random numbers."""

@@ -70,6 +70,12 @@ def label(
     return named, labels
 
 
+def still_fitting(coords: Coords | None, variables: Sequence[Variable], dims: Dims | None) -> Coords:
+    """The labels along the dimensions whose lengths are as they were, after a change of data."""
+    lengths = _lengths([_with_dims(variable, (dims or {}).get(variable.name)) for variable in variables])
+    return {dim: labels for dim, labels in (coords or {}).items() if len(labels) == lengths.get(dim)}
+
+
 def storable_labels(dim: str, values: Any) -> NDArray[Any]:
     """Labels as numbers, dates or text, which is all that NetCDF and Zarr hold. Tuples become text."""
     if isinstance(values, str | Mapping | set) or not np.iterable(values):

@@ -17,6 +17,7 @@ from unfunnel.models.contract import Evaluator, Model
 from unfunnel.run.blas import ONE_BLAS_THREAD
 from unfunnel.run.driver import check_executor, drive
 from unfunnel.run.folder.layout import Folder
+from unfunnel.run.generating import simulate
 from unfunnel.run.limits import check_disk, check_memory, draw_bytes
 from unfunnel.run.precision import within_reach
 from unfunnel.run.settings import Engine, Init, Request, checked_settings, inits_for, kept_variables
@@ -163,6 +164,8 @@ def perform(model: Model, request: Request, stop: Stop) -> xr.DataTree:
         model.dim, settings.chains, size if request.store is None else 0, settings.engine == "native"
     )
     check_executor(request.executor)
+    if not model.dim:
+        return simulate(model, settings, kept, request)
     inits = inits_for(request.init, settings.chains)
     earlier = None if request.tuning is None else read_earlier(request.tuning, model, settings.chains)
     stop.allow(settings.max_seconds)

@@ -1,11 +1,13 @@
 """How Stan's flat rows of numbers divide into variables."""
 
 import math
-import re
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from bisect import bisect
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
+import stanio
+from numpy.typing import NDArray
 
 from unfunnel.arrays import Floats, Integers
 from unfunnel.models.labels import entry_names
@@ -27,29 +29,26 @@ class Output(NamedTuple):
 
 
 def outputs_of(columns: Sequence[str], block_ends: Sequence[int]) -> dict[str, Output]:
-    """Group column names such as `m.2.1`, whose first index runs fastest.
-
-    A tuple's members (`t.3:1`) and a complex number's parts (`z.3.real`) become the variables `t:1`
-    and `z.real`, so that every variable is a plain array.
-    """
-    places: dict[str, list[int]] = {}
-    for place, column in enumerate(columns):
-        is_plain = ":" not in column and not column.endswith((".real", ".imag"))
-        name = column.partition(".")[0] if is_plain else re.sub(r"\.\d+", "", column)
-        places.setdefault(name, []).append(place)
-    outputs = {}
-    for name, where in places.items():
-        shape = _index(columns[where[-1]])
-        if ":" in name:  # the members of an array of tuples are interleaved
-            ordered = np.array(sorted(where, key=lambda place: _index(columns[place])))
-        else:
-            ordered = np.reshape(where, shape, order="F").ravel()
-        outputs[name] = Output(shape, ordered, 1 + sum(where[0] >= end for end in block_ends))
-    return outputs
+    """Group column names such as `m.2.1` into variables."""
+    numbers = np.arange(len(columns), dtype=float)[None]
+    return {
+        name: Output(
+            places.shape, places.ravel().astype(np.int64), 1 + bisect(block_ends, variable.start_idx)
+        )
+        for variable in (stanio.parse_header(",".join(columns)).values() if columns else ())
+        for name, places in _members(variable.name, variable.extract_reshape(numbers, object=False)[0, ...])
+    }
 
 
-def _index(column: str) -> tuple[int, ...]:
-    return tuple(map(int, re.findall(r"\.(\d+)", column)))
+def _members(name: str, values: NDArray[Any]) -> Iterator[tuple[str, Floats]]:
+    """A tuple's members and a complex number's parts become the plain arrays `t:1` and `z.real`."""
+    if values.dtype.names:
+        for field in values.dtype.names:
+            yield from _members(f"{name}:{field}", values[field])
+    elif values.dtype.kind == "c":
+        yield from {f"{name}.real": values.real, f"{name}.imag": values.imag}.items()
+    else:
+        yield name, values
 
 
 def name_coordinates(

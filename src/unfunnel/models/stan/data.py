@@ -98,6 +98,8 @@ def with_shape(array: NDArray[Any], declaration: Declaration, lengths: Sequence[
 
 
 def as_json(arrays: Arrays) -> str:
+    """Not stanio's, whose NaN stanli refuses, and whose text, and so a model's fingerprint, changes when
+    ujson is installed."""
     members = []
     for name, array in arrays.items():
         text = json.dumps(array.tolist() if array.size else [])

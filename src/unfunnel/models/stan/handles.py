@@ -1,5 +1,6 @@
 """Stan model handles: building them, and sharing them out among threads."""
 
+import functools
 import json
 import re
 import threading
@@ -9,9 +10,23 @@ from typing import Any, NamedTuple
 
 from unfunnel.errors import InputError
 from unfunnel.models.stan.calls import Context
+from unfunnel.models.stan.printing import show
 from unfunnel.models.stan.runtime import original_library, runtime
 
 _COMPILER = threading.Lock()
+# stanli only prints this, and goes on with the parameters as the only outputs.
+_OUTPUTS_LOST = re.compile(r"stanli: .* failed at every probe point \((.*)\), so transformed", re.DOTALL)
+
+
+class SetUpError(InputError):
+    """Stan refused a program with its data. `reason` is in its own words."""
+
+    def __init__(self, reason: str) -> None:
+        super().__init__(reason)
+        self.reason = reason
+
+    def __str__(self) -> str:
+        return f"Stan cannot set the model up with this data: {self.reason}"
 
 
 class Recipe(NamedTuple):
@@ -36,8 +51,12 @@ def compile_program(code: str, folder: Path = Path(), origin: str = "code") -> s
         raise InputError(str(error).replace("'string'", f"'{origin}'").strip()) from None
 
 
-def build_handle(recipe: Recipe) -> Any:
-    """A `bridgestan.StanModel`."""
+#: For programs with no includes. A model given other data asks for the same ones again.
+compile_once = functools.lru_cache(maxsize=32)(compile_program)
+
+
+def build_handle(recipe: Recipe, *, aloud: bool = False) -> Any:
+    """A `bridgestan.StanModel`. With `aloud`, what stanli prints as it sets up is shown."""
     import bridgestan
 
     library, data = recipe.library, recipe.data
@@ -47,13 +66,21 @@ def build_handle(recipe: Recipe) -> Any:
         # What `stanli.bridgestan_model` does, without its parsing and writing all the data again.
         manifest = json.dumps({"build_id": stanli.build_id(), "mir": recipe.program, "name": "model"})
         data = f'{{"__stanli": {manifest}{"," if data != "{}" else ""}{data[1:]}'
+    build = functools.partial(bridgestan.StanModel, data=data, seed=recipe.seed, warn=False)
     try:
-        if library is None or Path(library).name == original_library().name:
-            return runtime().call(bridgestan.StanModel, runtime().path, data, seed=recipe.seed, warn=False)
-        return bridgestan.StanModel(library, data, seed=recipe.seed, warn=False)
+        if library is not None and Path(library).name != original_library().name:
+            return build(library)
+        handle, printed = runtime().quietly(
+            functools.partial(build, runtime().path, capture_stan_prints=False)
+        )
     except RuntimeError as error:
-        message = re.sub(r"^stanli (MIR check|prepare_data): ", "", str(error).strip())
-        raise InputError(f"Stan cannot set the model up with this data: {message}") from error
+        raise SetUpError(str(error).strip()) from error
+    for message in printed:
+        if lost := _OUTPUTS_LOST.match(message):
+            raise SetUpError(lost[1])
+        if aloud:
+            show(message)
+    return handle
 
 
 class Handles:

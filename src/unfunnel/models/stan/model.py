@@ -1,12 +1,15 @@
 """The model contract on BridgeStan's C interface."""
 
 import contextlib
+import json
+import re
 import warnings
 from collections.abc import Collection, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+import stanio
 from numpy.typing import ArrayLike, NDArray
 
 from unfunnel.arrays import Floats
@@ -14,14 +17,15 @@ from unfunnel.errors import InputError, RunError
 from unfunnel.models.calling import Density
 from unfunnel.models.contract import Evaluator, Model, Variable
 from unfunnel.models.digests import digest
-from unfunnel.models.labels import Coords, Dims, label
+from unfunnel.models.labels import Coords, Dims, label, still_fitting
 from unfunnel.models.pointers import function_address
-from unfunnel.models.refusals import no_parameters
+from unfunnel.models.refusals import check_new_data, no_parameters
 from unfunnel.models.stan.calls import Context, density_shim
 from unfunnel.models.stan.columns import Output, name_coordinates, outputs_of
-from unfunnel.models.stan.handles import Handles, Recipe, build_handle, compile_program
+from unfunnel.models.stan.handles import Handles, Recipe, build_handle, compile_once
+from unfunnel.models.stan.printing import begin_run
 from unfunnel.models.stan.rows import Rows
-from unfunnel.models.stan.source import Program
+from unfunnel.models.stan.source import OUTPUT_BLOCKS, Program
 from unfunnel.models.starts import checked_starts, outside_support
 
 
@@ -29,6 +33,17 @@ def outputs_in(handle: Any) -> dict[str, Output]:
     """The variables that have any entries."""
     columns = [column for column in handle.param_names(include_tp=True, include_gq=True) if column]
     return outputs_of(columns, [handle.param_num(), handle.param_num(include_tp=True)])
+
+
+class Labels(NamedTuple):
+    """The user's `coords` and `dims`, and the coords of a model with other data, which may not fit."""
+
+    coords: Coords | None
+    dims: Dims | None
+    inherited: Coords | None = None
+
+    def then(self, coords: Coords | None) -> "Labels":
+        return Labels(coords, self.dims, {**(self.inherited or {}), **(self.coords or {})})
 
 
 class _StanEvaluator(Evaluator):
@@ -45,6 +60,8 @@ class _StanEvaluator(Evaluator):
 
 
 class StanModel(Model):
+    """A model that BridgeStan's interface serves. Where `program` is None, its text is not known."""
+
     first_index = 1
     may_have_wrong_gradient = False
 
@@ -52,45 +69,54 @@ class StanModel(Model):
         self,
         name: str,
         recipe: Recipe,
-        program: Program | None,
-        outputs: dict[str, Output],
-        data_size: int,
-        coords: Coords | None,
-        dims: Dims | None,
+        labels: Labels,
         handle: Any = None,
+        program: Program | None = None,
+        outputs: dict[str, Output] | None = None,
     ) -> None:
-        self._arguments = (name, recipe, program, outputs, data_size, coords, dims)
-        self._recipe, self._program, self._outputs = recipe, program, outputs
-        self._handles = Handles(recipe, handle or build_handle(recipe))
-        self._has_warned = False
-        first = self._handles.first
-        self._rows = Rows(self._handles, recipe, program, data_size)
-        self.name, self.dim, self.data, self.data_size = name, first.param_unc_num(), {}, data_size
-        if self.dim == 0:
+        handle = handle or build_handle(recipe)
+        self._recipe, self._labels, self._program = recipe, labels, program
+        self._outputs = outputs_in(handle) if outputs is None else outputs
+        self.name, self.dim, self.data = name, handle.param_unc_num(), {}
+        if not any(output.columns.size for output in self._outputs.values()):
             raise no_parameters()
+        self.data_size = self.data_size or recipe.data.count(",")
+        self._handles = Handles(recipe, handle)
+        self._rows = Rows(self._handles, recipe, program, self.data_size)
+        self._has_warned = False
         # Such a library runs under a lock, so more threads would only contend.
         self.holds_gil = not self._handles.thread_safe
         variables = [
             Variable(name, output.shape, (), "parameter")
             if output.block == 1
             else Variable(name, output.shape, (), "log_likelihood" if name == "log_lik" else "derived")
-            for name, output in outputs.items()
+            for name, output in self._outputs.items()
         ]
-        self.variables, self.coords = label(variables, coords, dims)
+        coords = {**still_fitting(labels.inherited, variables, labels.dims), **(labels.coords or {})}
+        self.variables, self.coords = label(variables, coords, labels.dims)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return StanModel, self._arguments
+        return StanModel, (self.name, self._recipe, self._labels)
+
+    def with_data(self, data: Mapping[str, Any], *, coords: Coords | None = None) -> Model:
+        values = json.loads(self._recipe.data or "{}")
+        check_new_data(data, [name for name in values if name != "__stanli"], "data")
+        recipe = self._recipe._replace(data=stanio.dump_stan_json(values | dict(data)))
+        return StanModel(self.name, recipe, self._labels.then(coords))
 
     def evaluator(self) -> Evaluator:
+        begin_run()
         return _StanEvaluator(self._handles.context(alone=True))
 
     def coordinate_names(self) -> list[str]:
-        columns = self._handles.first.param_unc_names()
+        columns = self._handles.first.param_unc_names() if self.dim else []
         return name_coordinates(columns, self._outputs, lambda positions: self._rows(positions, 1)[0])
 
     def constrain(self, positions: Floats, names: Collection[str], seed: int) -> dict[str, NDArray[Any]]:
         wanted = {name: output for name, output in self._outputs.items() if name in names}
         blocks = max((output.block for output in wanted.values()), default=1)
+        if self._program and re.search(r"\bprint\s*\(", self._program.blocks.get(OUTPUT_BLOCKS[-1], "")):
+            blocks = len(OUTPUT_BLOCKS)
         rows, failed = self._rows(positions, blocks, seed)
         if failed.any() and not self._has_warned:
             self._has_warned = True
@@ -117,6 +143,19 @@ class StanModel(Model):
                 raise outside_support(name)
         return position
 
+    def positions_of(self, values: Mapping[str, NDArray[Any]]) -> Floats:
+        handle, count = self._handles.first, len(next(iter(values.values())))
+        rows, positions = np.empty((count, handle.param_num())), np.empty((count, self.dim))
+        for name, output in self._outputs.items():
+            if output.block == 1 and output.columns.size:
+                rows[:, output.columns] = values[name].reshape(count, -1)
+        try:
+            for row, position in zip(rows, positions, strict=True):
+                handle.param_unconstrain(row, out=position)
+        except RuntimeError as error:
+            raise InputError(f"A draw breaks the program's constraints: {error}") from error
+        return positions
+
     def _free(self, name: str, starts: Mapping[str, Floats], position: Floats) -> Floats:
         """A position at which `name` has its start, and the parameters before it are as at `position`."""
         row = self._rows(position[None], 1)[0][0]
@@ -127,7 +166,7 @@ class StanModel(Model):
         # The new value may have put only later parameters out of bounds. Leave them out, or move them too.
         if self._program:
             code = self._program.cut_down({"parameters": self._program.parameters_up_to(name)})
-            handle = build_handle(self._recipe._replace(program=compile_program(code)))
+            handle = build_handle(self._recipe._replace(program=compile_once(code)))
         else:
             for other, start in starts.items():
                 row[self._outputs[other].columns] = start.ravel()
@@ -137,7 +176,18 @@ class StanModel(Model):
             raise outside_support(name, f" ({str(error).strip().removeprefix('stanli init: ')})") from error
 
     def fault(self, error: BaseException, position: Floats) -> BaseException:
-        return InputError(f"The Stan program failed at every starting point. Stan said: {error}")
+        message = f"The Stan program failed at every starting point{self._explained(str(error), position)}"
+        evaluate = self.evaluator()
+        evaluate(self.random_start(np.random.default_rng(0)))
+        if str(evaluate.error()) != str(error):
+            message += (
+                " The failure depends on the parameters: if they are only out of range, declare their "
+                "bounds, or give starting values with `init`."
+            )
+        return InputError(message)
+
+    def _explained(self, reason: str, position: Floats) -> str:
+        return f". Stan said: {reason.rstrip('.!')}."
 
     def fingerprint(self) -> str:
         library = self._recipe.library

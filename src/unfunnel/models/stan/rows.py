@@ -13,7 +13,7 @@ from collections.abc import Callable
 import numpy as np
 
 from unfunnel.arrays import Flags, Floats
-from unfunnel.models.stan.handles import Handles, Recipe, build_handle, compile_program
+from unfunnel.models.stan.handles import Handles, Recipe, build_handle, compile_once
 from unfunnel.models.stan.source import OUTPUT_BLOCKS, Program
 from unfunnel.models.stan.writers import Writer
 
@@ -58,7 +58,7 @@ class Rows:
             texts = {name: self._program.blocks.get(name, "") for name in OUTPUT_BLOCKS}
             if any(texts[name].strip() for name in OUTPUT_BLOCKS[blocks:]):
                 code = self._program.cut_down({name: texts[name] for name in OUTPUT_BLOCKS[:blocks]})
-                recipe = recipe._replace(program=compile_program(code))
+                recipe = recipe._replace(program=compile_once(code))
             if self._data_size + self._widths[blocks] < _SMALL_ROW:
                 return Writer(recipe, self._widths[blocks]).write
             if recipe is not self._recipe:

@@ -19,9 +19,11 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from unfunnel.jit import cache_folder
+from unfunnel.models.stan.printing import show
 
 Result = TypeVar("Result")
 
+_PRINT = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_size_t)
 _RUNTIMES: dict[int, "Runtime"] = {}
 _LOADING = threading.Lock()
 
@@ -29,6 +31,9 @@ _LOADING = threading.Lock()
 class Runtime:
     def __init__(self, name: str) -> None:
         # Not an executor, which takes no more work once the program's main thread has ended.
+        self._held: list[str] = []
+        self._holder: int | None = None
+        self._callback = _PRINT(self._print)
         self._calls: queue.SimpleQueue[tuple[Future[Any], Callable[[], Any]]] = queue.SimpleQueue()
         threading.Thread(target=self._serve, name="stanli", daemon=True).start()
         try:
@@ -43,9 +48,25 @@ class Runtime:
         self._calls.put((future, lambda: function(*arguments, **keywords)))
         return future.result()
 
+    def quietly(self, function: Callable[[], Result]) -> tuple[Result, list[str]]:
+        """`call`, with what Stan prints meanwhile returned and not shown."""
+
+        def hold() -> tuple[Result, list[str]]:
+            self._held, self._holder = [], threading.get_ident()
+            try:
+                return function(), self._held
+            finally:
+                self._holder = None
+
+        return self.call(hold)
+
     def function(self, name: str, result: Any, *arguments: Any) -> Any:
         """A function of the library, with these C types."""
         return ctypes.CFUNCTYPE(result, *arguments)((name, self._library))
+
+    def _print(self, address: int, length: int) -> None:
+        message = ctypes.string_at(address, length).decode(errors="replace")
+        (self._held.append if self._holder == threading.get_ident() else show)(message)
 
     def _serve(self) -> None:
         while True:
@@ -58,6 +79,7 @@ class Runtime:
             with tempfile.TemporaryDirectory(dir=path.parent) as folder:
                 Path(shutil.copy(original, folder)).replace(path)
         self.path, self._library = path, self.call(ctypes.CDLL, str(path))
+        self.function("bs_set_print_callback", ctypes.c_int, _PRINT, ctypes.c_void_p)(self._callback, None)
 
 
 def _settle(future: Future[Result], function: Callable[[], Result]) -> None:

@@ -3,6 +3,7 @@
 The C interface lists only output entries. It says nothing of data, integers or empty variables.
 """
 
+import itertools
 import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -24,6 +25,13 @@ _TYPES = _SQUARE | {
 }
 
 
+class Source(NamedTuple):
+    """A program as the user wrote it, and the folder that its includes lie in."""
+
+    code: str
+    folder: Path
+
+
 class Declaration(NamedTuple):
     """A variable at the top level of a block. `sizes` has an expression for each axis, as do `bounds`."""
 
@@ -43,6 +51,29 @@ class Program(NamedTuple):
         """A program with this one's functions and data, and these blocks in place of the rest."""
         kept = {name: self.blocks.get(name, "") for name in ("functions", "data", "transformed data")}
         return "".join(f"{name} {{{text}}}" for name, text in {**kept, **outputs}.items())
+
+    def without_leaks(self) -> "Program":
+        """The same program, with new names for the locals of transformed data whose names are used again.
+
+        stanli lets such a local outlive its scope, and silently reads it for a later parameter or loop index.
+        """
+        text = self.blocks.get("transformed data", "")
+        tokens = _TOKEN.findall(blanked(text))
+        starts = [
+            place + 1
+            for place, (before, token) in enumerate(itertools.pairwise(tokens))
+            if before in "{};" and (token == "array" or token in _TYPES)
+        ]
+        declared = {
+            each.name for start in starts for each in _declared(tokens[start : tokens.index(";", start)])
+        }
+        declared -= {each.name for each in self.declarations.get("transformed data", [])}
+        later = " ".join(self.blocks.get(name, "") for name in (*OUTPUT_BLOCKS, "model"))
+        if not (leaking := declared & set(re.findall(r"\w+", later))):
+            return self
+        uses = rf'("[^"]*")|\b({"|".join(leaking)})\b(?!\s*\()'
+        renamed = re.sub(uses, lambda use: use[1] or f"unfunnel_local_{use[2]}", text)
+        return self._replace(blocks=self.blocks | {"transformed data": renamed})
 
     def parameters_up_to(self, name: str) -> str:
         """The `parameters` block as far as the statement that declares `name`."""
@@ -70,13 +101,18 @@ def read_program(code: str, folder: Path) -> Program:
     return Program(blocks, declarations)
 
 
+def blanked(code: str) -> str:
+    """The code with spaces for its comments, strings and includes, and all else where it was."""
+    return _NOISE.sub(lambda noise: re.sub(".", " ", noise[0]), code)
+
+
 def _expand(code: str, folder: Path) -> str:
-    """The code with its includes written out, its comments gone and its strings emptied."""
+    """The code with its includes written out, its comments gone, and no brackets in its strings."""
 
     def replace(match: re.Match[str]) -> str:
         if match[1]:
             return _expand(read_text(folder / match[1].strip('"<>'), "included file"), folder)
-        return '""' if match[0].startswith('"') else " "
+        return re.sub(r"[][(){};]", " ", match[0]) if match[0].startswith('"') else " "
 
     return _NOISE.sub(replace, code)
 

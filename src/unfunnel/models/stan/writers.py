@@ -25,9 +25,8 @@ class Writer:
         )
         options = (c_uint32 * 3)(recipe.seed, 1, 0)  # one thread, and no fast maths
         error = ctypes.create_string_buffer(1024)
-        self._handle = self._runtime.call(
-            build, str(recipe.program).encode(), recipe.data.encode(), options, error, len(error)
-        )
+        program, data = str(recipe.program).encode(), recipe.data.encode()
+        self._handle, _ = self._runtime.quietly(lambda: build(program, data, options, error, len(error)))
         if not self._handle:
             raise RunError(f"Stan cannot set up the model's outputs: {error.value.decode(errors='replace')}")
         weakref.finalize(self, function("stanli_model_free", None, c_void_p), self._handle).atexit = False

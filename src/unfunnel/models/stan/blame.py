@@ -1,0 +1,108 @@
+"""Where a Stan program goes wrong.
+
+stanli keeps no line numbers, and drops the compiler's warnings. So both are found by compiling variants
+of the program: its beginning up to a statement, or all of it with one operator changed.
+"""
+
+import bisect
+import re
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from unfunnel.errors import InputError
+from unfunnel.models.labels import entry_name
+from unfunnel.models.stan.data import Arrays
+from unfunnel.models.stan.handles import SetUpError, compile_program
+from unfunnel.models.stan.source import Source, blanked
+
+#: Whether a compiled program shows the failure.
+Fails = Callable[[str], bool]
+
+_MOST_DIVISIONS = 200  # each takes the compiler a few milliseconds
+_LONGEST_QUOTE = 100
+# A `/` with no real literal beside it, that is not part of `./`, `/=` or `%/%`.
+_DIVISION = re.compile(r"(\d*\.\d*\s*/|%/%|/=|/\s*\d*\.)|/")
+# When a model is set up, only stanli's own messages have this prefix. A user's `reject` has none.
+_STAGE = re.compile(r"stanli [\w ]+: ")
+_MISTAKE = re.compile(r"out of (bounds|range)|mismatch|incompatible|must |is not |division by zero")
+_BAD_INDEX = re.compile(r"index (-?\d+) out of")
+
+BRIDGESTAN = "Rewrite it, or compile the program with BridgeStan and use `from_bridgestan`."
+
+
+def set_up_error(source: Source, arrays: Arrays, error: SetUpError, fails: Fails) -> InputError:
+    """Why stanli refused the program with these data, and where."""
+    reason = _STAGE.sub("", error.reason).partition(" | in: ")[0].rstrip(".")
+    if error.reason.startswith("stanli MIR check"):  # a broken constraint, whose variable it names
+        return InputError(f"Stan cannot set the model up with this data: {reason}.")
+    if _STAGE.match(error.reason) and not _MISTAKE.search(reason):
+        where = _line(source, _failing_end(source, fails))
+        return InputError(
+            f"stanli, which runs Stan programs here, cannot run this valid program{where}. "
+            f"It said: {reason}. {BRIDGESTAN}"
+        )
+    return InputError(f"The Stan program fails with this data{explained(source, arrays, reason, fails)}")
+
+
+def explained(source: Source, arrays: Arrays, reason: str, fails: Fails) -> str:
+    """The end of a sentence on where the program fails, then Stan's reason and any data entry behind it."""
+    end, culprit = _failing_end(source, fails), ""
+    if index := _BAD_INDEX.search(reason):
+        text = blanked(source.code)[:end]
+        uses = [
+            (use.end(), name)
+            for name, values in arrays.items()
+            if values.dtype.kind == "i" and (values == int(index[1])).any()
+            for use in re.finditer(rf"\w\s*\[[^\[\];]*\b{name}\b(?![^;]*\]\s*\w+\s*[;=,])", text)
+        ]
+        if uses:
+            # The last, since the compiler drops a statement until something uses its result.
+            end, name = max(uses)
+            entry = entry_name(name, np.argwhere(arrays[name] == int(index[1]))[0], first_index=1)
+            culprit = f" The data entry `{entry}` is {index[1]}, and Stan counts from 1 up to the size."
+    return f"{_line(source, end)}. Stan said: {reason.rstrip('.!')}.{culprit}"
+
+
+def integer_divisions(source: Source) -> Iterator[str]:
+    """A warning for each `/` that rounds. `%` binds as tightly, and compiles only between integers."""
+    code = source.code
+    places = [found.start() for found in _DIVISION.finditer(blanked(code)) if not found[1]]
+    for place in places[:_MOST_DIVISIONS]:
+        if _compiled(source, f"{code[:place]}%{code[place + 1 :]}"):
+            yield (
+                f"The Stan program divides integers{_line(source, place)}, which rounds towards zero. "
+                "Make one side real, or write `%/%` if you mean it."
+            )
+
+
+def _failing_end(source: Source, fails: Fails) -> int | None:
+    """Where the first statement ends after which the program shows the failure."""
+    text = blanked(source.code)
+    ends = [found.end() for found in re.finditer(";", text)]
+
+    def has_failed(end: int) -> bool:
+        closing = "}" * (text.count("{", 0, end) - text.count("}", 0, end))
+        compiled = _compiled(source, source.code[:end] + closing)
+        return compiled is not None and fails(compiled)
+
+    first = bisect.bisect_left(ends, True, key=has_failed)
+    return ends[first] if first < len(ends) else None
+
+
+def _compiled(source: Source, code: str) -> str | None:
+    try:
+        return compile_program(code, source.folder)
+    except InputError:
+        return None
+
+
+def _line(source: Source, place: int | None) -> str:
+    """The number of the line that holds a place, and the statement on it."""
+    if place is None:
+        return ""
+    text, place = blanked(source.code), place - 1
+    start = max(text.rfind(mark, 0, place) for mark in "\n;") + 1
+    end = min(at if (at := text.find(mark, place)) >= 0 else len(text) for mark in "\n;")
+    quote = source.code[start : end + 1].strip()[-_LONGEST_QUOTE:]
+    return f" at line {text.count(chr(10), 0, place) + 1}, `{quote}`"

@@ -1,0 +1,177 @@
+"""A Stan program that stanli runs. Its text is known, so its data are checked and its faults are located."""
+
+import contextlib
+import re
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from unfunnel.arrays import Floats
+from unfunnel.errors import InputError
+from unfunnel.models.contract import Model
+from unfunnel.models.digests import digest
+from unfunnel.models.labels import Coords
+from unfunnel.models.refusals import check_new_data
+from unfunnel.models.stan.blame import BRIDGESTAN, explained, set_up_error
+from unfunnel.models.stan.columns import Output
+from unfunnel.models.stan.data import Arrays, Data, as_json, conform, known_lengths, read_data, with_shape
+from unfunnel.models.stan.handles import Recipe, SetUpError, build_handle, compile_once
+from unfunnel.models.stan.model import Labels, StanModel, outputs_in
+from unfunnel.models.stan.printing import begin_run
+from unfunnel.models.stan.source import OUTPUT_BLOCKS, Declaration, Program, Source
+
+
+class Compiled(NamedTuple):
+    """All that does not depend on the data. `seed` is the one that the user fixed, if any."""
+
+    name: str
+    source: Source
+    program: Program
+    mir: str
+    mir_as_written: str
+    seed: int | None
+
+    @property
+    def is_random(self) -> bool:
+        """Whether transformed data draws random numbers. Stan makes every such function end in `_rng`."""
+        return bool(re.search(r"_rng\s*\(", self.program.blocks.get("transformed data", "")))
+
+
+class ProgramModel(StanModel):
+    """`run_seed` serves transformed data where the user fixed no seed."""
+
+    def __init__(self, compiled: Compiled, data: Data, labels: Labels, run_seed: int = 1) -> None:
+        program, given = compiled.program, read_data(data)
+        _refuse_unsupported(program)
+        declared = program.declarations.get("data", [])
+        arrays = conform(given, declared)
+        self._compiled, self._arrays, self._names = compiled, arrays, [*{**arrays, **given}]
+        self._run_seed, self.data_size = run_seed, sum(array.size for array in arrays.values())
+        seed = run_seed if compiled.seed is None else compiled.seed
+        # Stan's seeds have 32 bits. One that is not used must not change the fingerprint.
+        recipe = Recipe(
+            as_json(arrays), compiled.mir, seed=(seed ^ seed >> 32) % 2**32 if compiled.is_random else 1
+        )
+        _check_shapes(declared, program, arrays)
+        begin_run()
+        try:
+            handle = build_handle(recipe, aloud=True)
+        except SetUpError as error:
+            raise set_up_error(compiled.source, arrays, error, lambda mir: _is_refused(recipe, mir)) from None
+        outputs = _declared_outputs(outputs_in(handle), program, arrays, recipe)
+        super().__init__(compiled.name, recipe, labels, handle, program, outputs)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ProgramModel, (self._compiled, self._arrays, self._labels, self._run_seed)
+
+    def with_data(self, data: Data, *, coords: Coords | None = None) -> Model:
+        values = read_data(data)
+        check_new_data(values, self._names, "data")
+        kept = dict.fromkeys(self._names) | self._arrays
+        return ProgramModel(self._compiled, {**kept, **values}, self._labels.then(coords))
+
+    def for_run(self, seed: int) -> Model:
+        if self._compiled.seed is not None or not self._compiled.is_random or seed == self._run_seed:
+            return self
+        return ProgramModel(self._compiled, self._arrays, self._labels, int(seed))
+
+    def fingerprint(self) -> str:
+        return digest(b"", self._compiled.mir_as_written, self._recipe.data, self._recipe.seed)
+
+    def _explained(self, reason: str, position: Floats) -> str:
+        def fails(mir: str) -> bool:
+            with contextlib.suppress(SetUpError):
+                handle = build_handle(self._recipe._replace(program=mir))
+                try:
+                    handle.log_density_gradient(position[: handle.param_unc_num()].copy())
+                except RuntimeError:
+                    return True
+            return False
+
+        return explained(self._compiled.source, self._arrays, reason, fails)
+
+
+def _is_refused(recipe: Recipe, mir: str) -> bool:
+    try:
+        build_handle(recipe._replace(program=mir))
+    except SetUpError:
+        return True
+    return False
+
+
+def _refuse_unsupported(program: Program) -> None:
+    for heading in ("data", *OUTPUT_BLOCKS):
+        for declaration in program.declarations.get(heading, []):
+            if declaration.type.startswith(("tuple", "complex")):
+                raise _beyond_stanli(declaration)
+
+
+def _beyond_stanli(declaration: Declaration) -> InputError:
+    return InputError(
+        f"stanli, which runs Stan programs here, cannot handle the {declaration.type} variable "
+        f"`{declaration.name}`. {BRIDGESTAN}"
+    )
+
+
+def _check_shapes(declared: Sequence[Declaration], program: Program, arrays: Arrays) -> None:
+    """Check the data whose sizes are expressions, which `conform` had to take on trust."""
+    unsure = [declaration for declaration in declared if None in known_lengths(declaration, arrays)]
+    if not unsure:
+        return
+    # Stan would refuse a wrong shape before it gave any size, so it is told the shapes as they are.
+    sizes = " ".join(size for declaration in unsure for size in declaration.sizes)
+    used = {name: array for name, array in arrays.items() if name in re.findall(r"\w+", sizes)}
+    text = "".join(
+        _restated(declaration, used[declaration.name].shape)
+        for declaration in declared
+        if declaration.name in used
+    )
+    bare = Program({"functions": program.blocks.get("functions", ""), "data": text}, {})
+    for declaration, shape in zip(unsure, _shapes(unsure, bare, arrays, Recipe(as_json(used))), strict=True):
+        with_shape(arrays[declaration.name], declaration, shape)
+
+
+def _restated(declaration: Declaration, shape: tuple[int, ...]) -> str:
+    """A declaration of the same unsized type, with this shape and no constraint."""
+    kind = declaration.type
+    inner = 0 if kind in ("int", "real") else 2 if "matrix" in kind or "cholesky" in kind else 1
+    kind = kind if kind in ("int", "real", "row_vector") else ("vector", "matrix")[inner - 1]
+    outer, own = list(shape[: len(shape) - inner]), list(shape[len(shape) - inner :])
+    return f"{f'array{outer}' if outer else ''} {kind}{own or ''} {declaration.name};"
+
+
+def _declared_outputs(
+    found: dict[str, Output], program: Program, arrays: Arrays, recipe: Recipe
+) -> dict[str, Output]:
+    """Add what only the declarations tell: which variables are integers, and the empty ones."""
+    outputs = {}
+    for block, heading in enumerate(OUTPUT_BLOCKS, start=1):
+        declarations = program.declarations.get(heading, [])
+        absent = [declaration for declaration in declarations if declaration.name not in found]
+        shapes = dict(zip(absent, _shapes(absent, program, arrays, recipe), strict=True))
+        for declaration in declarations:
+            name = declaration.name
+            if 0 not in shapes.get(declaration, [0]):
+                raise _beyond_stanli(declaration)
+            output = found.get(name) or Output(shapes[declaration], np.empty(0, np.int64), block)
+            outputs[name] = output._replace(is_integer=declaration.type == "int")
+    return outputs
+
+
+def _shapes(
+    declarations: Sequence[Declaration], program: Program, arrays: Arrays, recipe: Recipe
+) -> list[tuple[int, ...]]:
+    """The declared shapes. Sizes that are expressions are worked out by a small Stan program of their own."""
+    lengths = {
+        size: length
+        for declaration in declarations
+        for size, length in zip(declaration.sizes, known_lengths(declaration, arrays), strict=True)
+    }
+    if unknown := [size for size, length in lengths.items() if length is None]:
+        sizes = f"array[{len(unknown)}] int unfunnel_sizes = {{{','.join(unknown)}}};"
+        code = program.cut_down({"parameters": "real unfunnel_unused;", "generated quantities": sizes})
+        handle = build_handle(recipe._replace(program=compile_once(code)))
+        row = handle.param_constrain(np.zeros(1), include_gq=True, rng=handle.new_rng(0))
+        lengths.update(zip(unknown, map(int, row[1:]), strict=True))
+    return [tuple(lengths[size] or 0 for size in declaration.sizes) for declaration in declarations]
