@@ -196,6 +196,17 @@ def test_draws_that_agree_with_each_other_but_not_with_the_model_are_biased(rng,
     assert found == ([] if (shift, scale) == (0, 1) else [("bias", ("x[1]",))])
 
 
+def test_the_gradient_checks_hold_in_many_dimensions():
+    fit = uf.sample(uf.targets.normal(np.ones(6000)), 400, seed=1)
+    assert uf.diagnose(fit).ok
+    gradients = fit.unconstrained.gradient.values
+    gradients[..., 4321] += 1
+    assert finding(uf.diagnose(fit), "bias").parameters == ("x[4321]",)
+    gradients[..., 4321] -= 1
+    gradients *= 0.9
+    assert len(finding(uf.diagnose(fit), "bias").parameters) == 6000
+
+
 def test_draws_that_do_not_fit_the_model_are_refused(rng):
     model = uf.targets.eight_schools()
     values = {"mu": rng.normal(size=(2, 9)), "tau": np.ones((2, 9)), "theta": rng.normal(size=(2, 9, 8))}

@@ -15,7 +15,7 @@ from unfunnel.kernel.transform import whiten
 from unfunnel.models.contract import Model
 
 _MOST_DRAWS = 2000
-_FEWEST_DRAWS = 100
+_FEWEST_DRAWS = 200
 _MOST_VALUES = 2**21
 _MOST_DIVERGENCES = 50
 

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from unfunnel.arrays import Floats
+from unfunnel.diagnostics.stein import LEAST_ROWS
 from unfunnel.kernel.chain import MOST_DIVERGENCE_STARTS, Draws
 from unfunnel.models.contract import Model
 from unfunnel.run.batches import add_draws, new_moments
@@ -25,8 +26,10 @@ ACROSS_THINNING: dict[str, np.ufunc] = {
 }
 #: A block of draws repays the call that names its values, and takes at most 8 MB.
 _BLOCK_DRAWS, _BLOCK_VALUES = 250, 2**20
-#: The unconstrained sample has enough draws a chain for the verdict, in about 8 MB if it can.
+#: The unconstrained sample's draws a chain, and its values, which take 8 MB with their gradients.
 _FEWEST_SAMPLED, _MOST_SAMPLED, _SAMPLE_VALUES = 5, 600, 2**19
+#: Up to this dimension it takes more, at most 240 MB, to have enough for the verdict's gradient checks.
+_LARGEST_CHECKED = 50_000
 
 
 def draw_width(model: Model) -> int:
@@ -48,6 +51,8 @@ def sample_stride(dim: int, chains: int, count: int) -> int:
     every draw shows both sides.
     """
     most, stride = max(_FEWEST_SAMPLED, min(_MOST_SAMPLED, _SAMPLE_VALUES // (dim * chains))), 1
+    if dim <= _LARGEST_CHECKED:
+        most = max(most, 3 * math.ceil(LEAST_ROWS / chains))
     while count // stride > most:
         stride *= 3
     return stride

@@ -180,7 +180,7 @@ class _Run:
     def _draw(self, state: State, length: int) -> None:
         """One round. A halted one keeps what all chains made, unless the run must be able to go on."""
         tuning, thin = state.tuning, self.settings.thin
-        stride = sample_stride(self.model.dim, self.settings.chains, state.count + length)
+        stride = max(state.stride, sample_stride(self.model.dim, self.settings.chains, state.count + length))
         jobs = [
             Advance(
                 chain,
