@@ -32,8 +32,9 @@ def program(uses):
         "[" + ",".join(["0", *(FAMILIES[name][0] for name in uses.get(block, []))]) + "]" for block in BLOCKS
     )
     widths = [1 + len(uses.get(block, [])) for block in BLOCKS]
+    local = "k" if BLOCKS[0] in uses else "unused"
     return f"""{FUNCTIONS}
-    transformed data {{ {DATA} row_vector[{widths[0]}] fixed; {{ real {"k" if BLOCKS[0] in uses else "unused"} = 0.7;
+    transformed data {{ {DATA} row_vector[{widths[0]}] fixed; {{ real {local} = 0.7;
         fixed = {fixed}; }} }}
     parameters {{ real<lower=0.5, upper=0.9> k; real total; }}
     transformed parameters {{
