@@ -126,7 +126,8 @@ def _blocks(variable: xr.Variable, width: int) -> Iterator[NDArray[Any]]:
         yield variable[:].values.reshape(chains, draws, math.prod(shape))
     elif rows := width // math.prod(shape[1:]):
         for first in range(0, shape[0], rows):
-            yield from _blocks(variable[:, :, first : first + rows], width)
+            # Older xarray misreads a slice that ends past an array on disk.
+            yield from _blocks(variable[:, :, first : min(first + rows, shape[0])], width)
     else:
         for row in range(shape[0]):
             yield from _blocks(variable[:, :, row], width)
