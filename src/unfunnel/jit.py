@@ -1,16 +1,18 @@
 """The one place where Numba's options and its disk cache are set."""
 
+import contextlib
 import functools
 import hashlib
 import os
 import re
 from collections.abc import Callable
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any, TypeVar, cast
 
 import numba
 import platformdirs
-from numba.core import caching, ccallback
+from numba.core import caching, ccallback, codegen, compiler
 from numba.extending import register_jitable
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -26,9 +28,46 @@ _OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"contract", "re
 _INLINED: dict[str, Any] = _OPTIONS | {"forceinline": True, "no_cfunc_wrapper": True}
 
 
+class _Fragment(codegen.JITCodeLibrary):
+    """Code that only ever runs inlined in a caller.
+
+    Numba would optimise it and turn it into machine code, and again at every level of nesting. Leaving
+    both to the outermost caller takes a third of the time.
+    """
+
+    def _optimize_final_module(self) -> None:
+        pass
+
+    def _finalize_final_module(self) -> None:
+        self._finalize_dynamic_globals()
+        self._finalized = True
+
+    def get_pointer_to_function(self, name: str) -> int:
+        return id(self)  # it is never called, but Numba tells functions apart by it
+
+    @property
+    def codegen(self) -> Any:
+        # Numba asks for it only to write the address of Python objects into the machine code.
+        return SimpleNamespace(set_env=lambda name, environment: None)
+
+
+class _FragmentCompiler(compiler.Compiler):
+    def compile_extra(self, function: Any) -> Any:
+        self.state.library = _Fragment(self.state.targetctx.codegen(), function.__qualname__)
+        return super().compile_extra(function)
+
+
+_HOT: dict[str, Any] = _INLINED | {"_nrt": False, "pipeline_class": _FragmentCompiler}
+
+
 def compiled(function: Function) -> Function:
     """Compile a function that may allocate. It runs without the GIL and is cached on disk."""
     return _cached(numba.njit(nogil=True, **_INLINED)(function), function)
+
+
+def inlined(function: Function) -> Function:
+    """Like `hot`, for a part of a `compiled` function that allocates."""
+    return cast(Function, register_jitable(**_HOT | {"_nrt": True})(function))
 
 
 def hot(function: Function) -> Function:
@@ -37,19 +76,24 @@ def hot(function: Function) -> Function:
     Numba's runtime is off inside, so it cannot allocate and counts no references. For the same
     reason it may return an array only to another `hot` function.
     """
-    return cast(Function, register_jitable(_nrt=False, **_INLINED)(function))
+    return cast(Function, register_jitable(**_HOT)(function))
 
 
 def hot_and_short(function: Function) -> Function:
     """Like `hot`, for sums of a few scattered terms. Kept in order, they are not vectorised, which would
     make them three times slower."""
-    return cast(Function, register_jitable(_nrt=False, **_INLINED | {"fastmath": {"contract"}})(function))
+    return cast(Function, register_jitable(**_HOT | {"fastmath": {"contract"}})(function))
 
 
-def c_function(function: Callable[..., Any], signature: Any) -> ccallback.CFunc:
-    """Compile a function now, or load it from the cache, and give it a C `address`."""
+def c_function(
+    function: Callable[..., Any], signature: Any, filed_as: Callable[..., Any] | None = None
+) -> ccallback.CFunc:
+    """Compile a function now, or load it from the cache, and give it a C `address`.
+
+    A closure cannot be cached under its own name, so it is `filed_as` the function that it wraps.
+    """
     callback = ccallback.CFunc(function, (signature.args, signature.return_type), {}, _OPTIONS)
-    _cached(callback, function)
+    _cached(callback, filed_as or function)
     callback.compile()
     return callback
 
@@ -66,7 +110,7 @@ def _digest(source: Path) -> str:
     Numba looks only at the function's own file, so its cache goes stale when a callee changes.
     """
     text = source.read_bytes()
-    digest = hashlib.sha256(text + numba.__version__.encode())
+    digest = hashlib.sha256(text + f"{numba.__version__} {os.environ.get('NUMBA_BOUNDSCHECK')}".encode())
     for module in re.findall(rb"^from unfunnel\.([\w.]+) import", text, flags=re.MULTILINE):
         imported = _PACKAGE.joinpath(*module.decode().split(".")).with_suffix(".py")
         if imported.is_file():
@@ -100,21 +144,21 @@ class _CacheFiles(caching.CompileResultCacheImpl):
 
 
 class _Cache(caching.FunctionCache):
-    """A cache whose folder may be unusable: the code is then compiled in each process."""
+    """Code that cannot be read is compiled again, and code that cannot be saved only costs time."""
 
     _impl_class = _CacheFiles
 
     def _load_overload(self, signature: Any, target_context: Any) -> Any:
         try:
             return super()._load_overload(signature, target_context)
-        except OSError:
+        except Exception:  # a damaged file can trip its reader in any way
+            with contextlib.suppress(OSError):
+                self.flush()
             return None
 
     def _save_overload(self, signature: Any, result: Any) -> None:
-        try:
+        with contextlib.suppress(OSError):
             super()._save_overload(signature, result)
-        except OSError:
-            return
 
 
 def _cached(dispatcher: Any, function: Function) -> Function:

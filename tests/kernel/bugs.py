@@ -2,7 +2,7 @@
 
 import math
 
-from unfunnel.kernel import integrator, nuts, orbit, system, timed, transform
+from unfunnel.kernel import integrator, nuts, orbit, system, timed
 from unfunnel.kernel.integrator import IRREVERSIBLE, TAKEN, Step
 
 
@@ -46,14 +46,11 @@ def no_metropolis_correction(monkeypatch):
 
 
 def dropped_log_jacobian(monkeypatch):
-    """From the shape layer, in the density and the force alike."""
-
-    def apply(real, shapes, trace):
-        real(shapes, trace)
-        trace.shape_drifts[:] = 0.0
+    def forward(real, *arguments):
+        real(*arguments)
         return 0.0
 
-    _wrap(monkeypatch, transform, "_apply_shapes", apply)
+    _wrap(monkeypatch, system, "forward", forward)
 
 
 def equal_selection_weights(monkeypatch):

@@ -7,11 +7,10 @@ import numpy as np
 
 from unfunnel.kernel.chain import NO_TUNING, Chain, place, state_of
 from unfunnel.kernel.integrator import Integrator
-from unfunnel.kernel.layers import Funnels, identity_map
 from unfunnel.kernel.orbit import RECORD, Orbit
 from unfunnel.kernel.system import N_SIGNALS, System, view
-from unfunnel.kernel.transform import new_trace
 from unfunnel.kernel.transition import Log, run_transitions
+from unfunnel.maps.map import identity_map
 from unfunnel.models.calling import NO_DENSITY, OK
 from unfunnel.models.targets import Target
 from unfunnel.warmup.methods import HMC, NUTS, classical_orbit
@@ -29,6 +28,7 @@ ORBITS = {
     "timed": _MIX._replace(nuts_share=0.0),
     "mix": _MIX,
 }
+_LINKED = []
 
 
 def half_normal():
@@ -61,15 +61,10 @@ def chain_at(model, map, position, step_size):
     return Chain(point, state_of(np.random.Generator(np.random.SFC64(0))), step_size, 0)
 
 
-def for_python(map):
-    """The same map, with tables whose fields are attributes, as they are in compiled code."""
-    origin, *tables = map.funnels
-    return map._replace(funnels=Funnels(origin, *(table.view(np.recarray) for table in tables)))
-
-
 def python_system(evaluator, map):
     """For calling `hot` functions uncompiled. The evaluator must outlive it."""
-    return System(evaluator.density, for_python(map), new_trace(map), new_signals())
+    _LINKED.append(map.linked())
+    return System(evaluator.density, _LINKED[-1].table, new_signals())
 
 
 def move(model, start, orbit, step_size, transitions, map=None, compiled=True):
@@ -80,8 +75,9 @@ def move(model, start, orbit, step_size, transitions, map=None, compiled=True):
     assert np.isfinite(points).all()
     nothing, never = np.empty((0, model.dim)), transitions + 1
     if not compiled:
-        map, records = for_python(map), records.view(np.recarray)
-    shared = evaluator.density, new_signals(), map, orbit, NO_TUNING, rng
+        records = records.view(np.recarray)
+    layers = map.linked()
+    shared = evaluator.density, new_signals(), layers.table, orbit, NO_TUNING, rng
 
     def arguments(row):
         return *shared, points[row], step_size, 0, Log(records[row], nothing, nothing, nothing, never, never)

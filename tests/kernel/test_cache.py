@@ -39,6 +39,17 @@ def test_code_is_loaded_from_the_cache_until_its_source_changes(load):
         assert grow.stats.cache_hits.total() == hits
 
 
+@pytest.mark.parametrize("suffix", ["nbi", "nbc"])
+@pytest.mark.parametrize("kept", [0, 20])
+def test_a_damaged_cache_file_is_compiled_again_and_replaced(load, tmp_path, suffix, kept):
+    load(1)(1)
+    (file,) = (tmp_path / "cache").rglob(f"*.{suffix}")
+    file.write_bytes(file.read_bytes()[:kept])
+    for hits in 0, 1:
+        grow = load(1)
+        assert grow(1) == 2 and grow.stats.cache_hits.total() == hits
+
+
 def test_an_unwritable_cache_folder_only_costs_time(load, tmp_path):
     # A file in the folder's place stops even the superuser, whom permissions do not.
     (tmp_path / "cache").write_text("kept")

@@ -3,26 +3,18 @@
 import numpy as np
 import pytest
 from kernel.harness import ORBITS, chain_at, half_normal, move, new_signals
-from kernel.maps import full_map
+from maps.examples import full_map
 from numpy.testing import assert_array_equal
 
 import unfunnel as uf
 from unfunnel import targets
 from unfunnel.kernel.chain import NO_TUNING, Advance, move_to_map
-from unfunnel.kernel.layers import (
-    CHILD,
-    FACTOR,
-    NONE,
-    TERM,
-    Funnels,
-    Map,
-    diagonal_affine,
-    identity_map,
-    no_shapes,
-)
 from unfunnel.kernel.system import GRADIENTS, MODEL_BROKE, view
-from unfunnel.kernel.transform import unwhiten
 from unfunnel.kernel.transition import StepTuning, run_transitions
+from unfunnel.maps.affine import Affine
+from unfunnel.maps.funnels.layer import Funnels
+from unfunnel.maps.funnels.tables import CHILD, FACTOR, NONE, TERM
+from unfunnel.maps.map import identity_map, map_of
 
 
 def advance(model, chain, map, *job, signals=None):
@@ -129,9 +121,7 @@ def shifted_funnel(y_sd, shift):
         np.array([(0, NONE, -1.0, 0.0, 0.0, 0)], FACTOR),
         np.array([(0, NONE, 1.0)], TERM),
     )
-    return uf.from_function(density, 2), Map(
-        diagonal_affine(np.zeros(2), np.array([y_sd, 1.0])), no_shapes(), funnels
-    )
+    return uf.from_function(density, 2), map_of(Affine.diagonal(np.zeros(2), np.array([y_sd, 1.0])), funnels)
 
 
 @pytest.mark.parametrize("orbit", ["refined NUTS", "timed"])
@@ -152,4 +142,4 @@ def test_a_map_that_cannot_resolve_a_chain_is_not_adopted():
     near, far = (chain_at(model, identity_map(2), np.array([y, 1e6]), 1.0) for y in (-20, -60))
     assert move_to_map([near, far], map) is None
     (moved,) = move_to_map([near], map)
-    np.testing.assert_allclose(unwhiten(map, view(moved.point).whitened[None]), [[-20, 1e6]])
+    np.testing.assert_allclose(map.unwhiten(view(moved.point).whitened[None]), [[-20, 1e6]])

@@ -9,14 +9,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from kernel import bugs
 from kernel.harness import REFINED, points_at, python_system
-from kernel.maps import jacobian, maps
+from maps.examples import jacobian, maps
 from numpy.testing import assert_allclose
 
 from unfunnel import dynamics, targets
 from unfunnel.kernel import integrator, orbit
 from unfunnel.kernel.integrator import DIVERGED, IRREVERSIBLE, TAKEN, leapfrog
-from unfunnel.kernel.layers import identity_map
 from unfunnel.kernel.system import GRADIENTS, evaluate, view
+from unfunnel.maps.map import identity_map
 
 seeded = settings(derandomize=True, deadline=None, max_examples=15, database=None)
 each_leapfrog = pytest.mark.parametrize("fitted", [0.0, 1.0], ids=["textbook", "fitted"])
@@ -36,7 +36,7 @@ def flow(system, state, size, fitted, steps=2):
 @seeded
 @given(maps(), st.integers(0, 2**32), st.floats(0.05, 0.4))
 def test_the_leapfrog_is_reversible_and_keeps_volume_under_any_map(fitted, map, seed, size):
-    dim = len(map.affine.centre)
+    dim = map.dim
     evaluator = targets.hyperbolic(dim).evaluator()
     system, start = python_system(evaluator, map), np.random.default_rng(seed).normal(size=2 * dim)
     flip = np.repeat([1, -1], dim)

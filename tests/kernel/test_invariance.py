@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from invariance import assert_invariant
 from kernel.harness import ORBITS, half_normal, move
-from kernel.maps import full_map
+from maps.examples import full_map
 
 from unfunnel import targets
 

@@ -8,7 +8,7 @@ import pytest
 from invariance import assert_invariant
 from kernel import bugs
 from kernel.harness import ORBITS, REFINED, half_normal, move
-from kernel.maps import curve_map, full_map
+from maps.examples import curve_map, full_map
 from numpy.testing import assert_allclose, assert_array_equal
 
 from unfunnel import targets

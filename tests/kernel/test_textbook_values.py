@@ -10,8 +10,8 @@ from numpy.testing import assert_allclose
 import unfunnel as uf
 from unfunnel import dynamics, targets
 from unfunnel.kernel.chain import Advance, generator_at
-from unfunnel.kernel.layers import identity_map
 from unfunnel.kernel.system import view
+from unfunnel.maps.map import identity_map
 
 pytestmark = pytest.mark.filterwarnings("ignore::unfunnel.SamplingWarning")
 

@@ -4,7 +4,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from unfunnel.kernel.layers import CHILD, FACTOR, NONE, TERM, Funnels, identity_map
+from unfunnel.maps.affine import Affine
+from unfunnel.maps.funnels.layer import Funnels
+from unfunnel.maps.funnels.tables import CHILD, FACTOR, NONE, TERM
+from unfunnel.maps.map import map_of
 
 
 def funnel(x):
@@ -30,7 +33,7 @@ def descent(parents):
     children = [(i + 1, 2 * i, 2 * i + 1, 2 * i + 2, 1) for i in range(dim - 1)]
     factors = np.array([(0, NONE, -0.5, 0.0, 0.0, 0)], FACTOR)
     funnels = Funnels(np.zeros(dim), np.array(children, CHILD), factors, np.array(terms, TERM))
-    return identity_map(dim)._replace(funnels=funnels)
+    return map_of(Affine.identity(dim), funnels)
 
 
 def batched(density):

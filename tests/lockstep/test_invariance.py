@@ -8,16 +8,17 @@ import pytest
 jax = pytest.importorskip("jax")
 
 from invariance import assert_invariant
-from kernel.maps import full_map
 from lockstep import densities
+from maps.examples import full_map
 
 import unfunnel as uf
-from unfunnel.kernel.layers import NONE, identity_map
 from unfunnel.lockstep import layers, orbits
 from unfunnel.lockstep.flock import Flock, Sites
 from unfunnel.lockstep.orbits import Orbit
 from unfunnel.lockstep.program import program_for
 from unfunnel.lockstep.tables import usual_room
+from unfunnel.maps.funnels.tables import NONE
+from unfunnel.maps.map import identity_map
 
 CHAINS = 8000
 RNG = functools.partial(np.random.default_rng, 0)

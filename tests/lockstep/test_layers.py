@@ -8,19 +8,21 @@ import pytest
 jax = pytest.importorskip("jax")
 
 from kernel.harness import points_at, python_system
-from kernel.maps import random_map
 from lockstep.densities import batched, descent, funnel
+from maps.examples import random_map
 
 import unfunnel as uf
 from unfunnel.kernel import integrator
-from unfunnel.kernel.layers import NONE, affine_map, diagonal_affine, identity_map
 from unfunnel.kernel.system import WHITENED_LOG_DENSITY, view
-from unfunnel.kernel.transform import unwhiten, whiten, whiten_with_jacobian
 from unfunnel.lockstep import refit
 from unfunnel.lockstep.layers import forward
 from unfunnel.lockstep.orbits import leapfrog, parts
 from unfunnel.lockstep.tables import MOST_LEVELS, Room, levels, tabulate, usual_room
-from unfunnel.warmup.choice import split_chains
+from unfunnel.maps.funnels.layer import Funnels
+from unfunnel.maps.funnels.tables import NONE
+from unfunnel.maps.map import diagonal_map, identity_map, map_of
+from unfunnel.warmup.engine import Trace
+from unfunnel.warmup.history import split_chains
 
 
 @jax.jit
@@ -30,9 +32,9 @@ def through(tables, whitened, gradients):
 
 
 def assert_agrees(map, room):
-    whitened, gradients = np.random.default_rng(0).normal(size=(2, 20, len(map.affine.centre)))
-    expected = unwhiten(map, whitened)
-    _, forces, log_jacobians = whiten_with_jacobian(map, expected, gradients)
+    whitened, gradients = np.random.default_rng(0).normal(size=(2, 20, map.dim))
+    expected = map.unwhiten(whitened)
+    _, forces, log_jacobians = map.whiten(expected, gradients)
     assert np.isfinite(forces).all()
     with jax.enable_x64(True):
         found = through(tabulate(map, room)[0], whitened, gradients)
@@ -56,7 +58,7 @@ def test_a_map_too_large_for_its_room_gets_more():
 
 def test_siblings_share_blocks():
     map = descent([NONE] + [1] * 38)
-    assert levels(map.funnels).tolist() == [1] + [2] * 38
+    assert levels(map.layer(Funnels)).tolist() == [1] + [2] * 38
     assert tabulate(map, usual_room(40))[0].n_child_blocks == 1 + 3
     assert_agrees(map, usual_room(40))
 
@@ -64,30 +66,30 @@ def test_siblings_share_blocks():
 def test_a_long_line_of_descent_is_cut_and_the_affine_layer_refitted():
     deep = descent([NONE, *range(1, 39)])
     whitened = np.random.default_rng(0).normal(size=(800, 40))
-    positions = unwhiten(deep, whitened)
+    positions = deep.unwhiten(whitened)
     # The gradients of the density that the deep map makes normal. The pull-back is affine in them.
-    base = whiten(deep, positions, 0 * positions)[1]
-    slopes = np.stack(
-        [whiten(deep, positions, 0 * positions + unit)[1] - base for unit in np.eye(40)], axis=2
-    )
+    base = deep.whiten(positions, 0 * positions)[1]
+    slopes = np.stack([deep.whiten(positions, 0 * positions + unit)[1] - base for unit in np.eye(40)], axis=2)
     gradients = np.linalg.solve(slopes, (-whitened - base)[..., None])[..., 0]
-    split = split_chains(positions.reshape(8, 100, 40), gradients.reshape(8, 100, 40), 0)
+    split = split_chains(
+        Trace(positions.reshape(8, 100, 40), gradients.reshape(8, 100, 40), np.zeros((8, 100))), 100, 0
+    )
     assert refit.judge(deep, split).divergence < 1e-12
 
     cut = refit.shallow(deep, split, 0)
-    assert levels(deep.funnels).max() == 39
-    assert (levels(cut.funnels).max(), len(cut.funnels.children)) == (MOST_LEVELS, 38)
+    assert levels(deep.layer(Funnels)).max() == 39
+    assert (levels(cut.layer(Funnels)).max(), len(cut.layer(Funnels).children)) == (MOST_LEVELS, 38)
     assert (
         refit.judge(cut, split).divergence
-        < refit.judge(cut._replace(affine=deep.affine), split).divergence / 2
+        < refit.judge(map_of(deep.layers[0], *cut.layers[1:]), split).divergence / 2
     )
     assert_agrees(cut, usual_room(40))
 
 
 def test_a_fault_too_small_for_a_refit_is_polished_away():
     positions = np.random.default_rng(0).normal(size=(8, 50, 3))
-    split = split_chains(positions, -positions, 0)
-    present = refit.judge(affine_map(diagonal_affine(np.zeros(3), np.full(3, 1.02))), split)
+    split = split_chains(Trace(positions, -positions, np.zeros((8, 50))), 50, 0)
+    present = refit.judge(diagonal_map(np.zeros(3), np.full(3, 1.02)), split)
     assert not list(refit.better_fits(split, present, 0, True))
     best = next(refit.polished(split, present, 0))
     assert best.divergence < 1e-12 < present.divergence
@@ -99,7 +101,7 @@ def test_the_leapfrog_is_the_native_one():
     rows, sizes = points_at(model, map, rng.normal(0, 0.5, (5, 4))), np.array([0.1, -0.2, 0.3, 0.05, -0.15])
     for row in rows:
         view(row).momentum[:] = rng.normal(size=4)
-    start = np.array([[*row[:12], view(row).levels[WHITENED_LOG_DENSITY]] for row in rows]).T
+    start = np.array([[*row[:12], view(row).log_densities[WHITENED_LOG_DENSITY]] for row in rows]).T
     with jax.enable_x64(True):
         steps = jax.jit(functools.partial(leapfrog, batched(funnel)))
         end = jax.device_get(steps(tabulate(map, usual_room(4))[0], start, sizes, 3))
@@ -114,5 +116,5 @@ def test_the_leapfrog_is_the_native_one():
         np.testing.assert_allclose(found, point[:5], rtol=1e-9, atol=1e-11)
         # The two log densities may differ by a constant, which the log Jacobian does not see.
         np.testing.assert_allclose(
-            end.phase[-1, chain] - end.site[-1, chain], np.diff(point.levels), atol=1e-10
+            end.phase[-1, chain] - end.site[-1, chain], np.diff(point.log_densities), atol=1e-10
         )

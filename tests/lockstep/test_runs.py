@@ -19,6 +19,7 @@ from lockstep import densities
 import unfunnel as uf
 from unfunnel.diagnostics.convergence import mixing
 from unfunnel.lockstep.flock import Flock
+from unfunnel.maps.funnels.layer import Funnels
 from unfunnel.run import in_lockstep
 
 pytestmark = pytest.mark.filterwarnings("ignore::unfunnel.SamplingWarning")
@@ -66,7 +67,7 @@ def test_the_funnels_neck_with_one_compilation_for_all_maps(funnel, monkeypatch)
         assert len(compiled) == 2
     finally:
         jax.monitoring.unregister_event_duration_listener(listen)
-    assert {len(map.funnels.children) for map in maps} >= {0, 9}
+    assert {len(layer.children) if (layer := map.layer(Funnels)) else 0 for map in maps} >= {0, 9}
     assert dict(jax.config.values) == settings
     assert jnp.ones(1).dtype == np.float32
 

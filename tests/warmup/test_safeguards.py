@@ -1,4 +1,4 @@
-"""What keeps warm-up out of trouble: the climb, restarts, and the refusal of a bad map."""
+"""What keeps warm-up out of trouble: the optimiser, restarts, and the refusal of a bad map."""
 
 import numpy as np
 import pytest
@@ -8,41 +8,41 @@ from warmup.judging import QUIET, assert_quantiles, findings
 import unfunnel as uf
 from unfunnel.diagnostics.sample import thinned_sample
 from unfunnel.kernel.chain import state_of
-from unfunnel.kernel.layers import affine_map, diagonal_affine
-from unfunnel.run.workers import new_signals, run_job
-from unfunnel.warmup import pool
-from unfunnel.warmup.choice import Candidate
-from unfunnel.warmup.climb import Climb, Site
+from unfunnel.maps.affine import Affine
+from unfunnel.maps.map import diagonal_map, map_of
+from unfunnel.run.workers import new_signals
+from unfunnel.warmup.choice import Candidate, Chooser, assess
+from unfunnel.warmup.optimise import Optimise, Site
 
 pytestmark = QUIET
 
 
-def climb_ends(model, seed, count=20):
+def optimiser_ends(model, seed, count=20):
     evaluator, ends = model.evaluator(), []
     for child in np.random.SeedSequence(seed).spawn(count):
         rng = np.random.Generator(np.random.SFC64(child))
         level, gradient = evaluator(start := model.random_start(rng))
-        job = Climb(Site(start, gradient, np.array([level])), state_of(rng))
-        ends.append(run_job(job, evaluator, new_signals(1)[0])[0].position)
+        job = Optimise(Site(start, gradient, np.array([level])), state_of(rng))
+        ends.append(job.run(evaluator.density, new_signals(1)[0])[0].position)
     return np.array(ends)
 
 
 @pytest.mark.parametrize("dim", [10, 100])
-def test_the_climb_does_not_end_at_the_top_of_neals_funnel(dim, seed):
+def test_the_optimiser_does_not_end_at_the_top_of_neals_funnel(dim, seed):
     """The density is highest at y = −4.5·(dim − 1). The mass lies within 9 of zero."""
-    y = climb_ends(uf.targets.funnel(dim), seed)[:, 0]
+    y = optimiser_ends(uf.targets.funnel(dim), seed)[:, 0]
     assert np.median(y) > -6 and y.min() > -15
 
 
-def test_the_climb_does_not_follow_an_unbounded_density_down_its_neck(seed):
-    log_tau = climb_ends(uf.targets.eight_schools(), seed)[:, 1]
+def test_the_optimiser_does_not_follow_an_unbounded_density_down_its_neck(seed):
+    log_tau = optimiser_ends(uf.targets.eight_schools(), seed)[:, 1]
     assert np.median(log_tau) > -2.5 and log_tau.min() > -7
 
 
-def test_the_climb_reaches_far_off_data_through_a_hierarchy(seed):
+def test_the_optimiser_reaches_far_off_data_through_a_hierarchy(seed):
     code = """data { vector[20] y; } parameters { real mu; real<lower=0> tau; vector[20] theta; }
     model { mu ~ normal(0, 1e4); tau ~ cauchy(0, 5); theta ~ normal(mu, tau); y ~ normal(theta, 5); }"""
-    ends = climb_ends(uf.from_stan(code=code, data={"y": np.linspace(980, 1020, 20)}), seed)
+    ends = optimiser_ends(uf.from_stan(code=code, data={"y": np.linspace(980, 1020, 20)}), seed)
     assert np.median(np.abs(ends[:, 2:].mean(axis=1) - 1000)) < 20
 
 
@@ -75,13 +75,14 @@ def test_modes_of_comparable_mass_stay_apart_and_are_reported(log_mass, sd, seed
 
 @pytest.mark.parametrize("scale", [np.nan, np.inf, 0.0])
 def test_a_map_that_is_not_finite_is_dropped(scale, monkeypatch, seed):
-    choose, offers = pool.choose_map, []
+    choose, offers = Chooser.challenger, []
 
-    def with_a_broken_favourite(*arguments, **keywords):
-        offers.append(Candidate(affine_map(diagonal_affine(np.zeros(2), np.array([1, scale]))), 0.0))
-        return [offers[-1], *choose(*arguments, **keywords)]
+    def now_and_then_broken(chooser, split, *arguments):
+        offers.append(choose(chooser, split, *arguments))
+        broken = Candidate(diagonal_map(np.zeros(2), np.array([1, scale])), 0 * offers[-1].residuals)
+        return broken if len(offers) == 1 else offers[-1]
 
-    monkeypatch.setattr(pool, "choose_map", with_a_broken_favourite)
+    monkeypatch.setattr(Chooser, "challenger", now_and_then_broken)
     fit = uf.sample(uf.targets.normal([1, 100]), seed=seed)
     assert offers
     assert_quantiles(fit["posterior"]["x"][..., 1], stats.norm(0, 100).ppf, least_ess=1000)
@@ -90,8 +91,9 @@ def test_a_map_that_is_not_finite_is_dropped(scale, monkeypatch, seed):
 def test_a_learned_map_that_mixes_badly_gives_way_to_a_diagonal_one(monkeypatch, seed):
     """Every refit is made to offer a map that squeezes one direction a thousandfold."""
     direction = np.full((1, 4), 0.5)
-    bad = affine_map(diagonal_affine(np.zeros(4), np.ones(4))._replace(basis=direction, stretch=np.r_[1e-3]))
-    monkeypatch.setattr(pool, "choose_map", lambda *arguments, **keywords: [Candidate(bad, 5.0)])
+    bad = map_of(Affine(np.zeros(4), np.ones(4), direction, np.r_[1e-3]))
+    monkeypatch.setattr(Chooser, "challenger", lambda _, split, *rest: assess(bad, split.held_out))
+    monkeypatch.setattr(Chooser, "beats", lambda *arguments: True)
     fit = uf.sample(uf.targets.normal(np.ones(4)), seed=seed)
-    assert not len(thinned_sample(fit).map.affine.stretch)
+    assert not len(thinned_sample(fit).map.layer(Affine).stretch)
     assert_quantiles(fit["posterior"]["x"].sum(axis=-1), stats.norm(0, 2).ppf, least_ess=500)

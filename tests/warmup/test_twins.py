@@ -5,12 +5,13 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import optimize, stats
 
-from unfunnel.kernel.layers import CHILD, FACTOR, NONE, Funnels, identity_map
-from unfunnel.kernel.transform import whiten
+from unfunnel.maps.funnels.layer import Funnels
+from unfunnel.maps.funnels.regression import KEEP_ALL, STRICT, Columns, regress, straighten
+from unfunnel.maps.funnels.tables import CHILD, FACTOR, NONE
+from unfunnel.maps.sample import Sample
+from unfunnel.maps.shapes.fit import fit_shapes
+from unfunnel.maps.shapes.layer import Shapes
 from unfunnel.warmup import quasi_newton
-from unfunnel.warmup.affine import Sample
-from unfunnel.warmup.funnels.regression import KEEP_ALL, STRICT, Columns, regress, straighten
-from unfunnel.warmup.shapes import fit_shapes
 
 # Coordinate 0 is the child, 1 its log scale and 2 its location. Coordinate 3 has nothing to do with it.
 SCALE = np.array([(1, NONE, -2.0, 0.0, 0.0, 0)], FACTOR)
@@ -62,8 +63,8 @@ def test_straightening_gives_the_parents_the_kernels_gradients(seed):
     columns, weights = child_columns(np.random.default_rng(seed), noise=0.1)
     fit = regress(columns, 0, SCALE, 1, LOCATIONS, weights, KEEP_ALL)
     child = np.array([(0, 0, fit.n_precision, len(fit.terms), 1)], CHILD)
-    map = identity_map(4)._replace(funnels=Funnels(np.zeros(4), child, SCALE, fit.terms))
-    _, expected = whiten(map, columns.offsets[:4].T, columns.gradients[:4].T)
+    layer = Funnels(np.zeros(4), child, SCALE, fit.terms)
+    _, expected, _ = layer.whiten(columns.offsets[:4].T, columns.gradients[:4].T)
     straighten(columns, 0, SCALE, fit.terms, fit.n_precision)
     assert_allclose(columns.gradients[1:4], expected.T[1:], rtol=1e-7, atol=1e-7)
 
@@ -106,9 +107,13 @@ def test_a_move_without_downward_curvature_is_not_remembered(fall):
     assert (memory.variances == 1).all() and not memory.moves.any()
 
 
+def fitted_shapes(sample):
+    chosen, numbers = fit_shapes(sample)
+    return Shapes(chosen, *numbers)
+
+
 def shaped_divergence(shapes, sample):
-    map = identity_map(sample.positions.shape[1])._replace(shapes=shapes)
-    return float(np.square(np.add(*whiten(map, *sample))).mean())
+    return float(np.square(np.add(*shapes.whiten(*sample)[:2])).mean())
 
 
 SHAPED = {
@@ -122,7 +127,7 @@ def test_a_shape_is_nearly_the_one_that_a_general_optimiser_finds(kind):
     law, gradient = SHAPED[kind]
     x = law.ppf((np.arange(400)[:, None] + 0.5) / 400)
     sample = Sample(5 + 0.01 * x, gradient(x) / 0.01)
-    shapes = fit_shapes(sample)
+    shapes = fitted_shapes(sample)
     assert shapes.coordinate.tolist() == [0]
 
     def objective(numbers):
@@ -145,6 +150,6 @@ def test_only_the_bent_coordinates_get_a_shape(seed):
     for coordinate, (law, gradient) in zip((7, 20), SHAPED.values(), strict=True):
         positions[:, coordinate] = law.rvs(400, random_state=rng)
         gradients[:, coordinate] = gradient(positions[:, coordinate])
-    shapes = fit_shapes(Sample(positions, gradients))
+    shapes = fitted_shapes(Sample(positions, gradients))
     assert shapes.coordinate.tolist() == [7, 20]
     assert shapes.skew[0] < -0.1 and min(shapes.left_tail[1], shapes.right_tail[1]) > 0.03

@@ -8,9 +8,10 @@ from unfunnel.arrays import Floats
 from unfunnel.diagnostics.conditioning import hmc_from_step_size
 from unfunnel.diagnostics.curvature import LARGEST_DENSE, Gradient, Hessian
 from unfunnel.diagnostics.sample import Sample, rows_of, spreads
-from unfunnel.kernel.layers import Map, affine_map, identity_map
-from unfunnel.kernel.transform import unwhiten, whiten
-from unfunnel.warmup import affine
+from unfunnel.maps import sample as draws
+from unfunnel.maps.affine import Affine
+from unfunnel.maps.directions import directions
+from unfunnel.maps.map import Map, identity_map, map_of
 
 _POINTS = 15
 _LEAST_ROWS = 8
@@ -20,8 +21,8 @@ def whitened_gradient(gradient: Gradient, map: Map) -> Gradient:
     """The same density's gradient in the map's whitened coordinates."""
 
     def through_map(whitened: Floats) -> Floats:
-        position = unwhiten(map, whitened[None])
-        return whiten(map, position, gradient(position[0])[None])[1][0]
+        position = map.unwhiten(whitened[None])
+        return map.whiten(position, gradient(position[0])[None])[1][0]
 
     return through_map
 
@@ -36,15 +37,15 @@ def metric_costs(gradient: Gradient, sample: Sample) -> dict[str, float]:
     rows, dim = positions.shape
     if rows < _LEAST_ROWS:
         return {}
-    scaled = affine.scale_sample(affine.Sample(positions, gradients), np.ones(dim))
-    maps = {"unit": identity_map(dim), "diagonal": affine_map(affine.fit_diagonal(scaled))}
+    scaled = draws.scale_sample(draws.Sample(positions, gradients), np.ones(dim))
+    maps = {"unit": identity_map(dim), "diagonal": map_of(Affine.along(scaled))}
     if dim <= min(LARGEST_DENSE, rows / 2):
-        maps["dense"] = affine_map(affine.assemble(scaled, *affine.directions(scaled.sample)))
+        maps["dense"] = map_of(Affine.along(scaled, *directions(scaled.sample)))
     if sample.map is not None:
         maps["learned"] = sample.map
     rng, costs = np.random.default_rng(0), {}
     for name, map in maps.items():
-        whitened = whiten(map, positions, gradients)[0]
+        whitened = map.whiten(positions, gradients)[0]
         through_map, scales = whitened_gradient(gradient, map), spreads(whitened)
         points = whitened[:: math.ceil(rows / _POINTS)]
         squares = np.median([Hessian(through_map, point, scales).square_sum(rng) for point in points])

@@ -1,5 +1,6 @@
 """Funnels: which parameter sets the scale of which others, and whether the draws reached both ends."""
 
+import itertools
 import math
 from collections import Counter
 from collections.abc import Iterator
@@ -14,8 +15,9 @@ from unfunnel.diagnostics.findings import Finding, listed, variable_of
 from unfunnel.diagnostics.sample import Sample, rows_of
 from unfunnel.diagnostics.stein import LEAST_ROWS, standard_error
 from unfunnel.diagnostics.transitions import divergence_ranks
-from unfunnel.kernel.layers import Map, identity_map
-from unfunnel.warmup.describe import Funnel, fit_funnel_layer, funnels_in
+from unfunnel.maps import sample as draws
+from unfunnel.maps.layer import KINDS, Funnel, Layer, Problem
+from unfunnel.maps.map import Map
 
 #: An end of a funnel is this share of the draws.
 _END = 0.2
@@ -43,23 +45,31 @@ class _End(NamedTuple):
 
 def funnels_of(sample: Sample) -> list[Funnel]:
     """The funnels that the run's map straightened; failing any, those that the draws reveal."""
-    learned = [] if sample.map is None else funnels_in(sample.map, sample.positions)
-    return learned or funnels_in(_fitted_layer(sample), sample.positions)
+    return learned_funnels(sample) or _revealed(sample)[1]
+
+
+def learned_funnels(sample: Sample) -> list[Funnel]:
+    return _straightened(sample.map, sample)[1]
+
+
+def searched_map(sample: Sample) -> Map:
+    """The first layer that a search of the draws finds, as a map of its own. Without one it has no layers."""
+    rows = draws.Sample(rows_of(sample.positions), rows_of(sample.gradients))
+    problem = Problem(rows, np.zeros(0), np.ones(rows.dim), math.inf)
+    with np.errstate(all="ignore"):
+        found = (layer for kind in KINDS if kind.searched for layer in kind.fit(problem))
+        return Map(rows.dim, tuple(itertools.islice(found, 1)))
 
 
 def funnel_findings(evidence: Evidence, sample: Sample, troubled: bool) -> Iterator[Finding]:
-    layer = identity_map(len(sample.names))
-    if sample.map is not None:
-        layer = layer._replace(funnels=sample.map.funnels)
-    funnels = funnels_in(layer, sample.positions)
+    outer, funnels = _straightened(sample.map, sample)
     straightened = bool(funnels)
     if not funnels and (troubled or (not evidence.adaptive and len(sample.names) <= _LARGE)):
-        layer = _fitted_layer(sample)
-        funnels = funnels_in(layer, sample.positions)
+        outer, funnels = _revealed(sample)
     if not funnels:
         return
     # With its children whitened, a scale's gradient is nearly that of its own marginal density.
-    positions, scores = sample.through(layer)
+    positions, scores = sample.through(outer)
     families: dict[tuple[str, bool], list[Funnel]] = {}
     for funnel in funnels:
         families.setdefault((variable_of(sample.names[funnel.scale]), funnel.exponent > 0), []).append(funnel)
@@ -70,18 +80,37 @@ def funnel_findings(evidence: Evidence, sample: Sample, troubled: bool) -> Itera
         yield _finding(evidence, sample, family, ends, straightened, troubled)
 
 
-def _fitted_layer(sample: Sample) -> Map:
+def layer_findings(sample: Sample) -> Iterator[Finding]:
+    """What each layer of the map has to say, other than of funnels."""
+    for layer, positions in sample.map.views(rows_of(sample.positions)) if sample.map else ():
+        if said := layer.describe(positions):
+            sets = [[sample.names[i] for i in coordinates] for coordinates in said.coordinates]
+            named = tuple(dict.fromkeys(name for names in sets for name in names))
+            yield Finding(layer.name, named, said.template.format(*map(listed, sets)), ok=True)
+
+
+def _straightened(map: Map | None, sample: Sample) -> tuple[Map, list[Funnel]]:
+    """The map's outer layers, down to the last that straightens a funnel, and those funnels."""
+    funnels: list[Funnel] = []
+    seen: tuple[Layer, ...] = ()
+    outer = Map(len(sample.names), ())
+    for layer, positions in map.views(rows_of(sample.positions)) if map else ():
+        seen = (layer, *seen)
+        if found := layer.funnels(positions):
+            outer, funnels = outer._replace(layers=seen), funnels + found
+    return outer, funnels
+
+
+def _revealed(sample: Sample) -> tuple[Map, list[Funnel]]:
     gradients = rows_of(sample.gradients)
     rows, dim = gradients.shape
-    if not rows:
-        return identity_map(dim)
-    if dim > _SMALL:
+    promising = rows > 0
+    if promising and dim > _SMALL:
         # A child's gradient is a mixture of scales, so its kurtosis is far above a normal's.
         squares = np.square(gradients - gradients.mean(axis=0))
         kurtosis = np.square(squares).mean(axis=0) / np.square(squares.mean(axis=0))
-        if not (kurtosis > 3 + _KURTOSIS_ERRORS * math.sqrt(24 / rows)).any():
-            return identity_map(dim)
-    return fit_funnel_layer(sample.positions, sample.gradients)
+        promising = (kurtosis > 3 + _KURTOSIS_ERRORS * math.sqrt(24 / rows)).any()
+    return _straightened(searched_map(sample) if promising else None, sample)
 
 
 def _ends(

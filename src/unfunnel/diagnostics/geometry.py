@@ -18,7 +18,6 @@ from unfunnel.diagnostics.curvature import Gradient, Hessian, spectrum
 from unfunnel.diagnostics.findings import listed, wrapped
 from unfunnel.diagnostics.sample import Sample, check_model, rows_of, spreads, thinned_sample
 from unfunnel.errors import InputError
-from unfunnel.kernel.transform import whiten
 from unfunnel.models.contract import Evaluator, Model
 
 #: A direction is named by its largest entries, until they hold this share of its squared length.
@@ -175,7 +174,7 @@ def _curvature(gradient: Gradient, positions: Floats, scales: Floats, names: lis
 def _whitened_curvature(gradient: Gradient, positions: Floats, sample: Sample) -> Curvature | None:
     if sample.map is None:
         return None
-    whitened = whiten(sample.map, positions, np.zeros_like(positions))[0]
+    whitened = sample.map.whiten(positions, np.zeros_like(positions))[0]
     scales = spreads(rows_of(sample.whitened()[0]))
     return _curvature(whitened_gradient(gradient, sample.map), whitened, scales, sample.names)
 

@@ -9,9 +9,7 @@ import xarray as xr
 from unfunnel.arrays import Floats, Integers
 from unfunnel.diagnostics.columns import Columns, group, posterior_of, statistic
 from unfunnel.errors import InputError
-from unfunnel.kernel.layers import Map
-from unfunnel.kernel.storage import map_from_arrays
-from unfunnel.kernel.transform import whiten
+from unfunnel.maps.map import Map, read_map
 from unfunnel.models.contract import Model
 
 _MOST_DRAWS = 2000
@@ -35,7 +33,7 @@ class Sample:
         return (self.positions, self.gradients) if self.map is None else self.through(self.map)
 
     def through(self, map: Map) -> tuple[Floats, Floats]:
-        positions, gradients = whiten(map, rows_of(self.positions), rows_of(self.gradients))
+        positions, gradients, _ = map.whiten(rows_of(self.positions), rows_of(self.gradients))
         return positions.reshape(self.positions.shape), gradients.reshape(self.positions.shape)
 
 
@@ -82,8 +80,8 @@ def _stored(stored: xr.Dataset, map_arrays: xr.Dataset | None) -> Sample:
         np.asarray(stored.variables[name].values, float) for name in ("position", "gradient")
     )
     starts = stored.variables.get("divergence_start")
-    learned = None if map_arrays is None else map_from_arrays(map_arrays.variables)
-    if positions.shape[2:] != (len(names),) or (learned and len(learned.affine.centre) != len(names)):
+    learned = None if map_arrays is None else read_map(map_arrays.variables)
+    if positions.shape[2:] != (len(names),) or (learned and learned.dim != len(names)):
         raise InputError(
             "The result's `unconstrained` and `map` groups do not belong together. Sample again."
         )

@@ -4,7 +4,7 @@ import math
 
 from unfunnel.arrays import Floats, Integers
 from unfunnel.jit import compiled, hot
-from unfunnel.kernel.system import dot
+from unfunnel.kernel.vectors import dot
 
 
 @hot

@@ -9,7 +9,7 @@ from unfunnel.cores import usable_cores
 from unfunnel.diagnostics.columns import json_attribute
 from unfunnel.diagnostics.evidence import Evidence, gather
 from unfunnel.diagnostics.findings import Finding, Verdict, counted
-from unfunnel.diagnostics.funnels import funnel_findings
+from unfunnel.diagnostics.funnels import funnel_findings, layer_findings
 from unfunnel.diagnostics.movement import modes_findings, resonance_findings, stuck_findings
 from unfunnel.diagnostics.precision import precision_findings
 from unfunnel.diagnostics.ridges import ridge_findings
@@ -69,6 +69,7 @@ def _geometry_findings(evidence: Evidence, troubled: bool) -> Iterator[Finding]:
         return
     funnels = list(funnel_findings(evidence, evidence.sample, troubled))
     yield from funnels
+    yield from layer_findings(evidence.sample)
     yield from ridge_findings(evidence.sample)
     # Any trouble breaks Stein's identity too, so it is news only when all else is well.
     if not troubled and all(funnel.ok for funnel in funnels):

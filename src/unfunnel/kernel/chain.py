@@ -7,10 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from unfunnel.arrays import Floats, Integers
-from unfunnel.kernel.layers import Map
 from unfunnel.kernel.orbit import RECORD, Orbit
-from unfunnel.kernel.system import view
-from unfunnel.kernel.transform import whiten_with_jacobian
+from unfunnel.kernel.system import LOG_DENSITY, view
+from unfunnel.kernel.transform import Transform
 from unfunnel.kernel.transition import Log, StepTuning, run_transitions
 from unfunnel.models.calling import Density
 
@@ -42,7 +41,7 @@ class Advance(NamedTuple):
     """A job. Split in two, with the chain handed on, it gives the same bits."""
 
     chain: Chain
-    map: Map
+    map: Transform
     orbit: Orbit
     transitions: int
     tuning: StepTuning = NO_TUNING
@@ -51,7 +50,7 @@ class Advance(NamedTuple):
 
     def run(self, density: Density, signals: Integers) -> tuple[Chain, Draws]:
         """If `signals` halts it, the draws so far are good, but the chain must not be taken further."""
-        chain, dim = self.chain, len(self.map.affine.centre)
+        chain, dim = self.chain, self.map.dim
         before, strides = chain.transitions, (self.position_every, self.gradient_every)
 
         def kept(done: int) -> list[int]:
@@ -61,8 +60,9 @@ class Advance(NamedTuple):
         starts = np.empty((MOST_DIVERGENCE_STARTS, dim))
         log = Log(np.zeros(self.transitions, RECORD), positions, gradients, starts, *strides)
         point, rng = chain.point.copy(), generator_at(chain.random_state)
+        layers = self.map.linked()
         done, step_size = run_transitions(
-            density, signals, self.map, self.orbit, self.tuning, rng, point, chain.step_size, before, log
+            density, signals, layers.table, self.orbit, self.tuning, rng, point, chain.step_size, before, log
         )
         records, (n_positions, n_gradients) = log.records[:done], kept(done)
         starts = starts[: np.count_nonzero(records["diverging"])].copy()
@@ -83,21 +83,21 @@ def state_of(rng: np.random.Generator) -> NDArray[np.uint64]:
     return rng.bit_generator.state["state"]["state"]
 
 
-def place(map: Map, positions: Floats, gradients: Floats, log_densities: Floats) -> Floats:
+def place(map: Transform, positions: Floats, gradients: Floats, log_densities: Floats) -> Floats:
     """Rows of points under a map, at no cost in gradients. NaN marks a point that the map cannot reach."""
-    whitened, forces, log_jacobians = whiten_with_jacobian(map, positions, gradients)
-    levels = np.column_stack([log_densities, log_densities + log_jacobians])
-    return np.hstack([whitened, np.zeros_like(whitened), forces, positions, gradients, levels])
+    whitened, forces, log_jacobians = map.whiten(positions, gradients)
+    both = np.column_stack([log_densities, log_densities + log_jacobians])
+    return np.hstack([whitened, np.zeros_like(whitened), forces, positions, gradients, both])
 
 
-def move_to_map(chains: list[Chain], map: Map) -> list[Chain] | None:
+def move_to_map(chains: list[Chain], map: Transform) -> list[Chain] | None:
     """The same chains under another map, or None if it cannot reach them all."""
     points = [view(chain.point) for chain in chains]
     rows = place(
         map,
         np.array([point.position for point in points]),
         np.array([point.gradient for point in points]),
-        np.array([point.levels[0] for point in points]),
+        np.array([point.log_densities[LOG_DENSITY] for point in points]),
     )
     if not np.isfinite(rows).all():
         return None

@@ -27,6 +27,8 @@ class Integrator(NamedTuple):
 
 
 class Step(NamedTuple):
+    """A step that diverged at a wall has the energy just short of it. After other divergences it is NaN."""
+
     outcome: int
     halvings: int
     energy: float
@@ -56,12 +58,13 @@ def _cross(
     parts = 1 << halvings
     lowest = highest = reached = energy(source)
     for part in range(parts):
+        before = reached if part else math.nan
         reached = leapfrog(system, target if part else source, target, size / parts, integrator.fitted)
         if not math.isfinite(reached):
-            return _WALL, reached
+            return _WALL, before
         lowest, highest = min(lowest, reached), max(highest, reached)
         if highest - lowest > integrator.tolerance:
-            return _ROUGH, reached
+            return _ROUGH, math.nan
     return _SMOOTH, reached
 
 
@@ -70,15 +73,15 @@ def _coarsest_smooth(
     system: System, integrator: Integrator, source: Floats, target: Floats, size: float, levels: int
 ) -> Step:
     """Try the first `levels` levels in turn. `halvings` is the level at which the search stopped."""
-    walls = 0
+    walls, reached = 0, math.nan
     for halvings in range(levels):
         ending, reached = _cross(system, integrator, source, target, size, halvings)
         if ending == _SMOOTH:
             return Step(TAKEN, halvings, reached)
         walls += ending == _WALL
         if walls == _MOST_WALLS:
-            return Step(DIVERGED, halvings, math.nan)
-    return Step(DIVERGED, levels, math.nan)
+            return Step(DIVERGED, halvings, reached)
+    return Step(DIVERGED, levels, reached)
 
 
 @hot
@@ -88,7 +91,7 @@ def refined_step(
     """Step from `source` into `target`, overwriting `spare`. A negative size goes back in time."""
     step = _coarsest_smooth(system, integrator, source, target, size, integrator.max_halvings + 1)
     if step.outcome != TAKEN:
-        return Step(DIVERGED, min(step.halvings, integrator.max_halvings), math.nan)
+        return Step(DIVERGED, min(step.halvings, integrator.max_halvings), step.energy)
     if step.halvings == 0:
         return step
     # Going back, the search must get as far as the same level, or it would not return here.

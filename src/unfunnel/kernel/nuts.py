@@ -23,8 +23,10 @@ from unfunnel.kernel.orbit import (
     acceptance,
     coin,
     recorded_step,
+    smoothness,
 )
-from unfunnel.kernel.system import System, copy, view
+from unfunnel.kernel.system import System, view
+from unfunnel.kernel.vectors import copy
 
 _FIRST, _LAST, _TOTAL = range(3)
 
@@ -76,13 +78,12 @@ def _grow_subtree(
     source, target = end, FREE
     for leaf in range(1 << record.tree_depth):
         step = recorded_step(system, orbit, work, record, source, target, size)
+        record.smoothness += smoothness(step, record.energy)
         if step.outcome != TAKEN:
             return math.nan
         source, target = target, source
         rise = step.energy - record.energy
-        plain, symmetric = acceptance(rise)
-        record.acceptance_rate += plain
-        record.smoothness += symmetric if step.halvings == 0 else 0.0
+        record.acceptance_rate += acceptance(rise)[0]
         log_weight = _log_sum(log_weight, -rise)
         if leaf == 0 or coin(rng, math.exp(-rise - log_weight)):
             copy(work.points[source], work.points[CANDIDATE])

@@ -8,7 +8,8 @@ import numpy as np
 from unfunnel.arrays import Floats
 from unfunnel.jit import hot
 from unfunnel.kernel.integrator import DIVERGED, TAKEN, Integrator, Step, refined_step
-from unfunnel.kernel.system import System, copy, view
+from unfunnel.kernel.system import System, view
+from unfunnel.kernel.vectors import copy
 
 # An orbit whose energy has risen this far has left the posterior.
 _DIVERGENT_RISE = 1000.0
@@ -18,7 +19,7 @@ CURRENT, CANDIDATE, SPARE, BACKWARD, FORWARD, FREE = range(6)
 N_POINTS = 6
 
 #: What is recorded of each transition. `smoothness` is what tuning aims at: a symmetric acceptance
-#: probability, in which a step that needed refinement counts for nothing.
+#: probability, averaged over the steps.
 RECORD = np.dtype(
     [
         ("lp", np.float64),
@@ -30,6 +31,7 @@ RECORD = np.dtype(
         ("whole_steps", np.int64),
         ("tree_depth", np.int64),
         ("refinement", np.int64),
+        ("by_nuts", np.bool_),
         ("diverging", np.bool_),
         ("reached_max_treedepth", np.bool_),
     ],
@@ -72,6 +74,14 @@ def acceptance(rise: float) -> tuple[float, float]:
     """The acceptance probability for this rise in energy, and its symmetric form."""
     odds = math.exp(-abs(rise))
     return (odds if rise > 0.0 else 1.0), 2.0 * odds / (1.0 + odds)
+
+
+@hot
+def smoothness(step: Step, first_energy: float) -> float:
+    """A step that needed refinement counts for nothing. One that met a wall counts for the way there, since
+    no step is short enough to pass."""
+    counts = math.isfinite(step.energy) if step.outcome == DIVERGED else step.halvings == 0
+    return acceptance(step.energy - first_energy)[1] if counts else 0.0
 
 
 @hot

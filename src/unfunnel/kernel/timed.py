@@ -16,8 +16,10 @@ from unfunnel.kernel.orbit import (
     acceptance,
     coin,
     recorded_step,
+    smoothness,
 )
-from unfunnel.kernel.system import System, copy
+from unfunnel.kernel.system import System
+from unfunnel.kernel.vectors import copy
 
 
 @hot
@@ -44,6 +46,7 @@ def timed_orbit(
         step = recorded_step(system, orbit, work, record, source, target, record.step_size)
         # Proposing the point reached so far would bias the draws.
         if step.outcome != TAKEN:
+            record.smoothness = smoothness(step, record.energy) * (unrefined + 1) / record.whole_steps
             return
         rise = step.energy - record.energy
         unrefined += step.halvings == 0

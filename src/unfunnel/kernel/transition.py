@@ -7,12 +7,11 @@ import numpy as np
 
 from unfunnel.arrays import Floats, Integers
 from unfunnel.jit import compiled, hot
-from unfunnel.kernel.layers import Map
 from unfunnel.kernel.nuts import nuts_orbit
 from unfunnel.kernel.orbit import CURRENT, N_POINTS, Orbit, Workspace
-from unfunnel.kernel.system import GRADIENTS, HALT, LOG_DENSITY, TRANSITIONS, System, copy, energy, view
+from unfunnel.kernel.system import GRADIENTS, HALT, LOG_DENSITY, TRANSITIONS, System, energy, view
 from unfunnel.kernel.timed import plan_steps, timed_orbit
-from unfunnel.kernel.transform import new_trace
+from unfunnel.kernel.vectors import copy
 from unfunnel.models.calling import Density
 
 
@@ -46,7 +45,8 @@ def _transition(
     record.energy = energy(work.points[CURRENT])
     spent = system.signals[GRADIENTS]
     stretch = 1.0 + orbit.jitter * (2.0 * rng.random() - 1.0)
-    if rng.random() < orbit.nuts_share:
+    record.by_nuts = rng.random() < orbit.nuts_share
+    if record.by_nuts:
         record.step_size = min(step_size, orbit.nuts_step_limit) * stretch
         nuts_orbit(system, orbit, work, record, rng)
     else:
@@ -54,7 +54,7 @@ def _transition(
         timed_orbit(system, orbit, work, record, rng, count)
     record.n_steps = system.signals[GRADIENTS] - spent
     record.energy = energy(work.points[CURRENT])
-    record.lp = current.levels[LOG_DENSITY]
+    record.lp = current.log_densities[LOG_DENSITY]
 
 
 @hot
@@ -70,7 +70,7 @@ def _keep(log: Log, row: Floats, before: int, now: int) -> None:
 def run_transitions(
     density: Density,
     signals: Integers,
-    map: Map,
+    layers: Integers,
     orbit: Orbit,
     tuning: StepTuning,
     rng: np.random.Generator,
@@ -83,8 +83,7 @@ def run_transitions(
 
     Returns how many transitions were finished before any halt, and the step size.
     """
-    dim = len(map.affine.centre)
-    system = System(density, map, new_trace(map), signals)
+    dim, system = log.positions.shape[1], System(density, layers, signals)
     work = Workspace(np.empty((N_POINTS, len(point))), np.empty((orbit.max_depth + 2, 3, dim)), np.empty(dim))
     copy(point, work.points[CURRENT])
     divergences = 0

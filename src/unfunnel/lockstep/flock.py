@@ -6,11 +6,10 @@ import jax
 import numpy as np
 
 from unfunnel.arrays import Floats
-from unfunnel.kernel.layers import Map
-from unfunnel.kernel.transform import whiten_with_jacobian
 from unfunnel.lockstep.orbits import Chains, Orbit, Point, Report, Search, parts
 from unfunnel.lockstep.program import Program
 from unfunnel.lockstep.tables import tabulate, usual_room
+from unfunnel.maps.map import Map
 
 
 class Sites(NamedTuple):
@@ -37,7 +36,7 @@ class Flock:
 
     def place(self, map: Map, sites: Sites) -> bool:
         """Put the chains at these sites under a map, unless it cannot reach them all."""
-        whitened, forces, log_jacobians = whiten_with_jacobian(map, sites.positions, sites.gradients)
+        whitened, forces, log_jacobians = map.whiten(sites.positions, sites.gradients)
         phase = np.vstack([whitened.T, np.zeros_like(whitened.T), forces.T, sites.levels + log_jacobians])
         if not (np.abs(phase) < np.finfo(self.program.dtype).max).all():
             return False

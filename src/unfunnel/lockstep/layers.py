@@ -9,7 +9,7 @@ from jax import Array, lax
 
 from unfunnel.lockstep.tables import Block, Tables
 
-# As in `kernel.curve` and `kernel.funnel`.
+# As in `maps.shapes.curve` and `maps.funnels.tables`.
 _STRAIGHT = 0.1
 _RESOLUTION = 64
 

@@ -12,10 +12,10 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from unfunnel.errors import InputError
-from unfunnel.kernel.layers import identity_map
 from unfunnel.lockstep.narrowing import evaluate_narrowly, narrow
 from unfunnel.lockstep.orbits import Chains, Orbit, Point, Search, take_round
 from unfunnel.lockstep.tables import Room, tabulate
+from unfunnel.maps.map import identity_map
 from unfunnel.models.jax.base import TRACING, JaxModel
 
 _programs: weakref.WeakKeyDictionary[JaxModel, "Program"] = weakref.WeakKeyDictionary()

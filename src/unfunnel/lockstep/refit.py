@@ -5,12 +5,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from unfunnel.kernel.layers import CHILD, Funnels, Map, Shapes, identity_map
-from unfunnel.kernel.transform import whiten
 from unfunnel.lockstep.flock import Sites
-from unfunnel.lockstep.tables import MOST_LEVELS, levels
-from unfunnel.warmup.affine import Sample
-from unfunnel.warmup.choice import Candidate, Split, assess, choose_map, split_chains
+from unfunnel.lockstep.tables import MOST_LEVELS, levels, parts_of
+from unfunnel.maps.affine import Affine
+from unfunnel.maps.funnels.layer import Funnels
+from unfunnel.maps.funnels.tables import CHILD
+from unfunnel.maps.map import Map, identity_map
+from unfunnel.maps.sample import Sample
+from unfunnel.maps.shapes.layer import Shapes
+from unfunnel.warmup.choice import Chooser, Split
+from unfunnel.warmup.engine import Trace
+from unfunnel.warmup.history import split_chains
 
 _MOST_ROWS = 1000
 #: Under this divergence one step gives a nearly independent draw.
@@ -47,15 +52,14 @@ def thinned_split(window: Sites, rng: np.random.Generator) -> Split:
     order = rng.permutation(chains)[:_MOST_ROWS]
     kept = min(rounds, _MOST_ROWS // len(order))
     chosen = np.arange(rounds - 1, -1, -(rounds // kept))[:kept][::-1]
-    positions, gradients, _ = window.of(np.ix_(chosen, order))
-    return split_chains(positions.swapaxes(0, 1), gradients.swapaxes(0, 1), 0)
+    return split_chains(Trace(*(part.swapaxes(0, 1) for part in window.of(np.ix_(chosen, order)))), kept, 0)
 
 
 def judge(map: Map, split: Split) -> Fit:
-    whitened, forces = whiten(map, *split.sample)
-    squares = np.nan_to_num(np.square(whitened + forces).sum(axis=1), nan=np.inf)
+    training, held_out = (Sample(*map.whiten(*part)[:2]).residuals() for part in split)
+    squares = np.concatenate([training, held_out])
     wild = squares > 1 + _WILD * np.median(squares)
-    return Fit(map, float(np.expm1(np.log1p(squares[split.n_training :]).mean())), float(wild.mean()))
+    return Fit(map, float(np.expm1(np.log1p(held_out).mean())), float(wild.mean()))
 
 
 def better_fits(split: Split, present: Fit, data_size: int, search: bool) -> Iterator[Fit]:
@@ -75,25 +79,24 @@ def polished(split: Split, present: Fit, data_size: int) -> Iterator[Fit]:
 
 
 def _refits(split: Split, present: Fit, data_size: int, search: bool, thorough: bool) -> Iterator[Fit]:
-    for candidate in choose_map(split, Candidate(present.map, np.inf), data_size, search, thorough):
-        if candidate.map is not present.map:
-            yield judge(shallow(candidate.map, split, data_size), split)
+    chooser = Chooser(data_size, kinds=[Affine, Shapes, Funnels])
+    yield judge(
+        shallow(chooser.challenger(split, present.map, search, thorough).map, split, data_size), split
+    )
 
 
 def shallow(map: Map, split: Split, data_size: int) -> Map:
     """Long lines of descent are cut, by making some children plain coordinates again."""
-    _, shapes, funnels = map
+    affine, shapes, funnels = parts_of(map)
     kept = levels(funnels, MOST_LEVELS) > 0
     if kept.all():
         return map
     curved = ~np.isin(shapes.coordinate, funnels.children["coordinate"][~kept])
-    unit = identity_map(len(funnels.origin))
-    layers = Map(unit.affine, Shapes._make(array[curved] for array in shapes), _only(funnels, kept))
-    inner = Split(Sample(*whiten(layers, *split.sample)), split.n_training)
-    if not np.isfinite(inner.sample.gradients).all():
-        return layers
-    best = choose_map(inner, assess(unit, inner), data_size, False)[0]
-    return layers._replace(affine=best.map.affine)
+    outer = Map(map.dim, (Shapes(*(array[curved] for array in vars(shapes).values())), _only(funnels, kept)))
+    inner = Split(*(Sample(*outer.whiten(*part)[:2]) for part in split))
+    if np.isfinite(inner.training.gradients).all():
+        affine = parts_of(Chooser(data_size).classical(inner, identity_map(map.dim), "low_rank").map)[0]
+    return Map(map.dim, (affine, *outer.layers))
 
 
 def _only(funnels: Funnels, kept: np.ndarray) -> Funnels:

@@ -5,7 +5,6 @@ from collections.abc import Callable
 import numpy as np
 
 from unfunnel.arrays import Floats
-from unfunnel.kernel.transform import unwhiten
 from unfunnel.lockstep.flock import Flock
 
 #: Noise of this size costs about a tenth of all proposals. The step is tuned to lose a fifth.
@@ -16,7 +15,7 @@ _PROBES = 12
 def rounding_noise(flock: Flock, log_density: Callable[[Floats], float]) -> float:
     """The spread of the error in some chains' log densities, against float64 at the same points."""
     chosen = np.arange(flock.chains)[:: -(-flock.chains // _PROBES)]
-    exact = np.array([log_density(position) for position in unwhiten(flock.map, flock.whitened()[chosen])])
+    exact = np.array([log_density(position) for position in flock.map.unwhiten(flock.whitened()[chosen])])
     errors = (flock.sites().levels[chosen] - exact)[np.isfinite(exact)]
     # A constant error cancels in every acceptance. The spacing of floats shows what a few chains cannot.
     spacing = np.spacing(np.float32(np.abs(flock.sites().levels).min()))

@@ -9,14 +9,15 @@ import numpy as np
 
 from unfunnel.arrays import Floats, Integers
 from unfunnel.errors import RunError
-from unfunnel.kernel.layers import affine_map, diagonal_affine, identity_map
 from unfunnel.lockstep.flock import Flock, Sites
 from unfunnel.lockstep.orbits import Orbit
 from unfunnel.lockstep.refit import Fit, better_fits, judge, polished, thinned_split
 from unfunnel.lockstep.tuning import MOST_STEPS, QUARTER_TURN, Tuner, efficiency
+from unfunnel.maps.map import diagonal_map, identity_map
+from unfunnel.maps.sample import Sample
 from unfunnel.models.contract import Model
-from unfunnel.warmup.affine import Sample
-from unfunnel.warmup.health import log_mass, runaway, stragglers
+from unfunnel.warmup.engine import Trace
+from unfunnel.warmup.health import mass_deficits, refuse_runaway
 
 #: Transitions in each window, for 64 chains or more.
 _WINDOWS = (4, 4, 6, 9, 12, 18, 24, 36, 48, 48, 48, 48)
@@ -69,7 +70,7 @@ class Warmup:
     def begin(self, sites: Sites, scales: Floats) -> None:
         """Place the chains, given a site and rough scales for each start."""
         centre, scale = np.median(sites.positions, axis=0), np.exp(np.median(np.log(scales), axis=0))
-        maps = affine_map(diagonal_affine(centre, scale)), identity_map(len(scale))
+        maps = diagonal_map(centre, scale), identity_map(len(scale))
         if not any(self._flock.place(map, sites.of(self._starts)) for map in maps):
             raise RunError(
                 "The log density or its gradient at the starting points is too large to compute with. "
@@ -83,7 +84,7 @@ class Warmup:
             window = self._window(count, min(4 << number, MOST_STEPS), tries_durations=number > 1)
             spent += count
             look()
-            self._refuse_runaway(window.later)
+            refuse_runaway(self._model, _rows(window.later))
             settled = self._review(window, number, may_refit=number < len(counts) - 1)
             if settled and length is None:
                 break
@@ -148,16 +149,18 @@ class Warmup:
         flock, later, starts = self._flock, window.later, self._starts[window.watched]
         numbers = np.unique(starts)
         groups = [later.of((slice(None), starts == number)) for number in numbers]
-        levels = np.array([group.levels.mean() for group in groups])
-        masses = np.array([log_mass(_rows(group), group.levels, flock.map.affine.scale) for group in groups])
-        lost = numbers[stragglers(masses, levels, flock.dim)]
+        size = min(group.levels.size for group in groups)
+        rows = [(*_rows(group), group.levels.ravel()) for group in groups]
+        trace = Trace(*(np.array([each[-size:] for each in part]) for part in zip(*rows, strict=True)))
+        deficits = mass_deficits(trace, flock.map, self._probe)
+        lost = numbers[deficits > 0]
         sound = np.flatnonzero(~np.isin(starts, lost))
         if len(lost):
             moved, origins = np.isin(self._starts, lost), np.arange(flock.chains)
             origins[moved] = self._rng.choice(window.watched[sound], np.count_nonzero(moved))
             flock.place(flock.map, flock.sites().of(origins))
             self._tuner.caution[moved] = 1.0
-            gap = masses.max() - masses[np.isin(numbers, lost)].max()
+            gap = deficits[deficits > 0].min()
             text = (
                 f"{np.count_nonzero(moved):,} of the chains were restarted during warm-up, from a region "
                 f"whose log mass was at least {gap:.0f} below that of the best."
@@ -165,14 +168,15 @@ class Warmup:
             self._notes.append(("restart", text))
         return sound
 
-    def _refuse_runaway(self, sites: Sites) -> None:
-        sample = _rows(sites)
-        if (loose := runaway(sample)) is not None:
-            name, reach = self._model.coordinate_names()[loose], max(sample.positions[:, loose], key=abs)
-            raise RunError(
-                f"`{name}` ran away to {reach:.3g} with nothing to pull it back. "
-                "The posterior is probably improper: give it a prior."
-            )
+    def _probe(self, positions: Floats) -> Floats:
+        evaluator = self._model.evaluator()
+        self._flock.gradients += len(positions)
+        return np.array(
+            [
+                gradient if np.isfinite(height) else gradient * np.nan
+                for height, gradient in map(evaluator, positions)
+            ]
+        )
 
 
 def _window_lengths(chains: int, length: int | None) -> list[int]:

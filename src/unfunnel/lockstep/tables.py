@@ -10,7 +10,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from unfunnel.arrays import Integers
-from unfunnel.kernel.layers import NONE, Affine, Funnels, Map, Shapes
+from unfunnel.maps.affine import Affine
+from unfunnel.maps.funnels.layer import Funnels
+from unfunnel.maps.funnels.tables import NONE
+from unfunnel.maps.map import Map
+from unfunnel.maps.shapes.layer import Shapes
 
 #: Each level of children waits for the one before, so a deeper layer would be slow.
 MOST_LEVELS = 32
@@ -54,6 +58,11 @@ class Tables(NamedTuple):
     n_child_blocks: Any
 
 
+def parts_of(map: Map) -> tuple[Affine, Shapes, Funnels]:
+    affine = map.layer(Affine) or Affine.identity(map.dim)
+    return affine, map.layer(Shapes) or Shapes.empty(), map.layer(Funnels) or Funnels.empty(map.dim)
+
+
 def usual_room(dim: int) -> Room:
     """Enough for nearly every map that warm-up fits."""
     width = min(dim, max(16, _bucket(int(2 * dim**0.5))))
@@ -63,23 +72,24 @@ def usual_room(dim: int) -> Room:
 
 def tabulate(map: Map, room: Room) -> tuple[Tables, Room]:
     """The map's tables, and their room, which is larger than `room` only if it has to be."""
-    children = [_features(map.funnels, child) for child in map.funnels.children]
+    affine, shapes, funnels = parts_of(map)
+    children = [_features(funnels, child) for child in funnels.children]
     widest = max((len(features) for features in children), default=0)
     room = room._replace(features=_grown(room.features, widest))
-    groups = list(_grouped(levels(map.funnels), children, room))
-    n_direction_blocks = -(-len(map.affine.stretch) // room.width)
+    groups = list(_grouped(levels(funnels), children, room))
+    n_direction_blocks = -(-len(affine.stretch) // room.width)
     room = room._replace(
         direction_blocks=_grown(room.direction_blocks, n_direction_blocks),
         child_blocks=_grown(room.child_blocks, len(groups)),
     )
     tables = Tables(
-        map.affine.centre,
-        map.affine.scale,
-        *_directions(map.affine, room),
+        affine.centre,
+        affine.scale,
+        *_directions(affine, room),
         np.int32(n_direction_blocks),
-        _curves(map.shapes, len(map.affine.centre)),
-        map.funnels.origin,
-        _blocks(map.funnels, groups, room),
+        _curves(shapes, len(affine.centre)),
+        funnels.origin,
+        _blocks(funnels, groups, room),
         np.int32(len(groups)),
     )
     return tables, room

@@ -14,9 +14,9 @@ from unfunnel.diagnostics.findings import listed
 from unfunnel.diagnostics.geometry import Geometry
 from unfunnel.diagnostics.sample import Sample
 from unfunnel.errors import import_extra
+from unfunnel.maps.layer import Funnel
 from unfunnel.report import markup, plots, traces
 from unfunnel.report.table import worst_first
-from unfunnel.warmup.describe import Funnel
 
 _DOTS_PER_INCH = 180
 _STRIP_INCHES = (plots.PANEL_INCHES[0], 2.1)

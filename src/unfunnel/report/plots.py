@@ -10,12 +10,12 @@ from numpy.typing import ArrayLike
 from unfunnel import dynamics
 from unfunnel.diagnostics import conditioning
 from unfunnel.diagnostics.findings import printable
-from unfunnel.diagnostics.funnels import funnels_of
+from unfunnel.diagnostics.funnels import funnels_of, learned_funnels, searched_map
 from unfunnel.diagnostics.geometry import Curvature, Geometry
 from unfunnel.diagnostics.sample import Sample, rows_of, thinned_sample
 from unfunnel.errors import InputError, import_extra
+from unfunnel.maps.layer import Funnel
 from unfunnel.models.contract import Model
-from unfunnel.warmup.describe import Funnel, fit_funnel_layer, funnels_in
 from unfunnel.warmup.methods import check_count
 
 if TYPE_CHECKING:
@@ -46,11 +46,10 @@ def funnel(
 
 def draw_funnel(sample: Sample, found: Funnel, axes: Sequence["Axes"]) -> tuple["Axes", "Axes"]:
     before, after = axes
-    if sample.map is not None and funnels_in(sample.map, sample.positions):
+    if learned_funnels(sample):
         title, straightened = _AFTER, sample.whitened()[0]
     else:
-        layer = fit_funnel_layer(sample.positions, sample.gradients)
-        title, straightened = "As a map would straighten it", sample.through(layer)[0]
+        title, straightened = "As a map would straighten it", sample.through(searched_map(sample))[0]
     pair = [_clearest_child(sample, found), found.scale]
     child, scale = (printable(sample.names[index]) for index in pair)
     for ax, draws in ((before, sample.positions), (after, straightened)):

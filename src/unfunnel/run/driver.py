@@ -12,8 +12,8 @@ import xarray as xr
 from unfunnel.arrays import Floats
 from unfunnel.errors import InputError, import_extra
 from unfunnel.kernel.chain import Advance
-from unfunnel.kernel.layers import identity_map
 from unfunnel.kernel.orbit import RECORD
+from unfunnel.maps.map import identity_map
 from unfunnel.models.contract import Evaluator, Model
 from unfunnel.run.blas import ONE_BLAS_THREAD
 from unfunnel.run.collector import Digest, Table, block_length, draw_width, first_draws, sample_stride
@@ -103,9 +103,17 @@ class _Run:
     def warm_up(self, start: Start) -> State:
         model, settings = self.model, self.settings
         self.progress.stage("Warm-up", 0, settings.warmup)
-        sites, states, earlier_map, self.rounds.gradients = start
-        runner = self.rounds.for_warm_up
-        tuning = warm_up(model, runner, sites, states, settings.method, settings.warmup, earlier_map)
+        sites, states, earlier_map, self.rounds.gradients, earlier_divergence = start
+        tuning = warm_up(
+            model,
+            self.rounds,
+            sites,
+            states,
+            settings.method,
+            settings.warmup,
+            earlier_map,
+            earlier_divergence,
+        )
         unseen = any(each.role == "parameter" and each not in self.kept for each in model.variables)
         digests = [Digest.empty(model.dim, unseen or self.folder is not None) for _ in tuning.chains]
         return State(tuning, self.rounds.gradients, digests)
@@ -265,7 +273,13 @@ class _Run:
     def _in_memory(self, state: State, ending: Notes, count: int) -> xr.DataTree:
         model, kept, tuning = self.model, self.kept, state.tuning
         attrs = result_attrs(
-            model, kept, self.settings, state.gradients, tuning.transitions, [*state.notes, *ending]
+            model,
+            kept,
+            self.settings,
+            state.gradients,
+            tuning.transitions,
+            [*state.notes, *ending],
+            tuning.stages,
         )
         values, stats = self.values.until(count), self.stats.until(count)
         return build_result(model, kept, values, stats, unconstrained_of(state, count), attrs)

@@ -10,7 +10,6 @@ import xarray as xr
 
 from unfunnel.arrays import Floats, Integers
 from unfunnel.errors import RunError
-from unfunnel.kernel.layers import identity_map
 from unfunnel.lockstep.flock import Flock, Sites
 from unfunnel.lockstep.ledger import Ledger
 from unfunnel.lockstep.orbits import Orbit
@@ -19,6 +18,7 @@ from unfunnel.lockstep.rounding import SPOILING, rounding_message, rounding_nois
 from unfunnel.lockstep.schedule import Warmup
 from unfunnel.lockstep.sticking import sticking_notes
 from unfunnel.lockstep.tables import usual_room
+from unfunnel.maps.map import identity_map
 from unfunnel.models.jax.base import JaxModel
 from unfunnel.run.blas import ONE_BLAS_THREAD
 from unfunnel.run.collector import ACROSS_THINNING, draw_width, sample_stride
@@ -31,7 +31,7 @@ from unfunnel.run.settings import Init, Settings, kept_variables
 from unfunnel.run.starting import find_start
 from unfunnel.run.stopping import Stop, carrying_draws, why_failed, why_stopped
 from unfunnel.run.workers import Threads
-from unfunnel.warmup.climb import Climb, Site
+from unfunnel.warmup.optimise import Optimise, Site
 
 _STARTS = 8
 #: Rounds are queued for about this long, and for at most this many numbers.
@@ -123,7 +123,7 @@ class _Run:
             scales: Sequence[Floats] = [np.ones(self.model.dim)] * len(inits)
             try:
                 if self.settings.warmup != 0:
-                    jobs = [Climb(*each) for each in zip(sites, start.random_states, strict=True)]
+                    jobs = [Optimise(*each) for each in zip(sites, start.random_states, strict=True)]
                     sites, scales, *_ = zip(*rounds.for_warm_up(jobs), strict=True)
             finally:
                 self.host_gradients += start.gradients + rounds.gradients

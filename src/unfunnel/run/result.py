@@ -13,12 +13,12 @@ from numpy.typing import NDArray
 from xarray.indexes import PandasIndex
 
 from unfunnel.arrays import Floats
-from unfunnel.kernel.layers import Map
-from unfunnel.kernel.storage import array_dims, map_to_arrays
+from unfunnel.maps.map import Map
 from unfunnel.models.contract import Model, Variable
 from unfunnel.run.batches import batch_size
 from unfunnel.run.settings import Settings
 from unfunnel.run.state import State
+from unfunnel.warmup.stages import Stage
 
 FORMAT_VERSION = 2
 
@@ -76,10 +76,16 @@ def build_result(
 
 
 def result_attrs(
-    model: Model, kept: Sequence[Variable], settings: Settings, gradients: int, warmup: int, notes: Notes
+    model: Model,
+    kept: Sequence[Variable],
+    settings: Settings,
+    gradients: int,
+    warmup: int,
+    notes: Notes,
+    stages: Sequence[Stage] = (),
 ) -> dict[str, Any]:
     """A run is partial if it has a note of that kind."""
-    return model_attrs(model, kept) | run_attrs(settings, gradients, warmup, notes)
+    return model_attrs(model, kept) | run_attrs(settings, gradients, warmup, notes, stages)
 
 
 def model_attrs(model: Model, kept: Sequence[Variable]) -> dict[str, Any]:
@@ -90,7 +96,9 @@ def model_attrs(model: Model, kept: Sequence[Variable]) -> dict[str, Any]:
     }
 
 
-def run_attrs(settings: Settings, gradients: int, warmup: int, notes: Notes) -> dict[str, Any]:
+def run_attrs(
+    settings: Settings, gradients: int, warmup: int, notes: Notes, stages: Sequence[Stage]
+) -> dict[str, Any]:
     return {
         "format_version": FORMAT_VERSION,
         "unfunnel_version": package_version(),
@@ -100,6 +108,7 @@ def run_attrs(settings: Settings, gradients: int, warmup: int, notes: Notes) -> 
         "n_warmup": int(warmup),
         "partial": int("partial" in dict(notes)),
         "notes": json.dumps(notes),
+        "stages": json.dumps([stage._asdict() for stage in stages]),
     }
 
 
@@ -147,7 +156,7 @@ def inner_groups(unconstrained: Unconstrained, coordinates: Sequence[str]) -> di
     sample = {"position": (dims, positions), "gradient": (dims, gradients)}
     groups = {
         "unconstrained": axes.dataset(sample | {"divergence_start": (("divergence", "coordinate"), starts)}),
-        "map": xr.Dataset({name: (array_dims(name), array) for name, array in map_to_arrays(map).items()}),
+        "map": xr.Dataset(map.stored()),
     }
     if batches:
         dims = ("chain", "batch", "coordinate")

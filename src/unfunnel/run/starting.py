@@ -7,21 +7,24 @@ import numpy as np
 import xarray as xr
 
 from unfunnel.arrays import Floats
-from unfunnel.diagnostics.sample import thinned_sample
+from unfunnel.diagnostics.sample import rows_of, thinned_sample
 from unfunnel.errors import InputError
 from unfunnel.kernel.chain import state_of
-from unfunnel.kernel.layers import Map
+from unfunnel.maps.map import Map
+from unfunnel.maps.sample import Sample
 from unfunnel.models.contract import Evaluator, Model
 from unfunnel.run.settings import Init
 from unfunnel.run.state import Start
-from unfunnel.warmup.climb import Site
+from unfunnel.warmup.optimise import Site
+from unfunnel.warmup.rule import divergence
 from unfunnel.warmup.start import check_gradient, first_site
 
 
 class Earlier(NamedTuple):
-    """An earlier fit's map, and a late draw of it for each new chain."""
+    """An earlier fit's map, how well that fitted, and a late draw of it for each new chain."""
 
     map: Map
+    divergence: float
     positions: list[Floats]
 
 
@@ -41,7 +44,10 @@ def read_earlier(fit: Any, model: Model, chains: int) -> Earlier:
         if theirs != ours:
             raise _misfit(f"it has `{theirs}` where the model has `{ours}`")
     places = [divmod(chain, old_chains) for chain in range(chains)]
-    return Earlier(sample.map, [np.array(sample.positions[old, -1 - back % draws]) for back, old in places])
+    fitted = divergence(Sample(*map(rows_of, sample.whitened())).residuals())
+    return Earlier(
+        sample.map, fitted, [np.array(sample.positions[old, -1 - back % draws]) for back, old in places]
+    )
 
 
 def _misfit(reason: str) -> InputError:
@@ -70,4 +76,7 @@ def find_start(
     rngs = [np.random.Generator(np.random.SFC64(each)) for each in seeds]
     sites = [site_for(chain) for chain in range(len(inits))]
     check_gradient(model, probe, sites[0], rngs[0])
-    return Start(sites, [state_of(rng) for rng in rngs], earlier.map if earlier else None, spent)
+    start = Start(sites, [state_of(rng) for rng in rngs], None, spent)
+    return (
+        start._replace(earlier_map=earlier.map, earlier_divergence=earlier.divergence) if earlier else start
+    )

@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from unfunnel.diagnostics.findings import counted
-from unfunnel.kernel.layers import Map
+from unfunnel.maps.map import Map
 from unfunnel.run.collector import Digest
-from unfunnel.warmup.climb import Site
+from unfunnel.warmup.optimise import Site
 from unfunnel.warmup.schedule import Tuning
 
 _LONGEST_QUOTE = 300  # a message can hold a whole matrix
@@ -22,6 +22,8 @@ class Start(NamedTuple):
     random_states: list[NDArray[np.uint64]]
     earlier_map: Map | None
     gradients: int
+    #: The Fisher divergence that `earlier_map` had on its own draws.
+    earlier_divergence: float = 0.0
 
 
 @dataclass

@@ -1,184 +1,141 @@
-"""Fit the candidate maps to pooled draws, and choose among them on the draws that were held out."""
+"""Fit candidate maps to the training draws, and let the rule choose among them on the held-out ones."""
 
-from typing import NamedTuple
+import itertools
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from unfunnel.arrays import Floats
-from unfunnel.kernel.layers import (
-    Affine,
-    Funnels,
-    Map,
-    Shapes,
-    affine_map,
-    identity_map,
-    no_funnels,
-    no_shapes,
-)
-from unfunnel.kernel.transform import whiten
-from unfunnel.warmup.affine import (
-    Sample,
-    assemble,
-    directions,
-    divergence,
-    fit_diagonal,
-    fit_low_rank,
-    scale_sample,
-    whiten_affine,
-)
-from unfunnel.warmup.funnels.search import fit_funnels, most_rows
+from unfunnel.maps.affine import Affine
+from unfunnel.maps.directions import directions
+from unfunnel.maps.layer import KINDS, Layer, Probe, Problem
+from unfunnel.maps.map import Map, map_of
+from unfunnel.maps.sample import Sample, scale_sample
 from unfunnel.warmup.methods import Metric
-from unfunnel.warmup.shapes import fit_shapes
+from unfunnel.warmup.rule import EXACT, NEGLIGIBLE, divergence, expenses, wins
 
-# Below this divergence one step a draw is accepted nearly always, so there is nothing left to gain.
-NEGLIGIBLE = 0.05
-# Below this, or this much for each coordinate, no other kind of map would repay the search for it.
+# Below this divergence, or this much for each coordinate, no further kind of layer would repay its fit.
 _SMALL, _SMALL_SHARE = 0.3, 0.001
 
 
 class Split(NamedTuple):
-    """Pooled draws. The rows from `n_training` on are held out."""
+    """Pooled draws. No map has been fitted to those that are `held_out`."""
 
-    sample: Sample
-    n_training: int
+    training: Sample
+    held_out: Sample
 
-    @property
-    def training(self) -> Sample:
-        return self.sample.rows(slice(self.n_training))
-
-    @property
-    def held_out(self) -> Sample:
-        return self.sample.rows(slice(self.n_training, None))
+    def through(self, layer: Layer) -> "Split | None":
+        """The draws taken back through a layer, or None if it cannot reach them all."""
+        inner = Split(*(Sample(*layer.whiten(*part)[:2]) for part in self))
+        return inner if all(np.isfinite(part.gradients.sum()) for part in inner) else None
 
 
 class Candidate(NamedTuple):
+    """A map, with its `‖z + g‖²` on each held-out draw."""
+
     map: Map
-    divergence: float
+    residuals: Floats
+
+    @property
+    def divergence(self) -> float:
+        return divergence(self.residuals)
 
 
-def split_chains(positions: Floats, gradients: Floats, turn: int) -> Split:
-    """Hold out a quarter of the chains, others at each `turn`; or half of a lone chain's draws."""
-    n_chains, n_draws, dim = positions.shape
-    order = np.roll(np.arange(n_chains), turn)
-    sample = Sample(positions[order].reshape(-1, dim), gradients[order].reshape(-1, dim))
-    held_out = max(1, n_chains // 4) * n_draws if n_chains > 1 else n_draws // 2
-    return Split(sample, n_chains * n_draws - held_out)
+def assess(map: Map, held_out: Sample) -> Candidate:
+    return Candidate(map, Sample(*map.whiten(*held_out)[:2]).residuals())
 
 
-def assess(map: Map, split: Split) -> Candidate:
-    return Candidate(map, divergence(Sample(*whiten(map, *split.held_out))))
+@dataclass
+class Chooser:
+    """Chooses a run's maps from among `kinds`. Without a `probe`, fits have only the draws to go by."""
+
+    data_size: int
+    probe: Probe | None = None
+    kinds: Sequence[type[Layer]] = field(default_factory=lambda: list(KINDS))
+    memories: dict[type[Layer], dict[str, Any]] = field(default_factory=dict)
+
+    def beats(self, candidate: Candidate, incumbent: Candidate) -> bool:
+        return wins(*(expenses(*each, self.data_size) for each in (candidate, incumbent)))
+
+    def challenger(self, split: Split, present: Map, search: bool, thorough: bool = False) -> Candidate:
+        """The best fresh map. Without `search` it keeps the present map's searched layers, and gains none.
+
+        A `thorough` search tries to better those that fit well: a small fault in the bulk is large in a neck.
+        """
+        residuals = assess(present, split.training).residuals if search else np.zeros(0)
+        refit = _Refit(self, present, residuals, thorough)
+        return refit.best(self.kinds, split, (), search, curved=search or not present.linear)
+
+    def best_of(self, candidates: Iterable[Candidate], best: Candidate | None = None) -> Candidate:
+        """The last to win, where each meets the best so far."""
+        for candidate in candidates:
+            if best is None or self.beats(candidate, best):
+                best = candidate
+            if best.divergence < NEGLIGIBLE:
+                break
+        assert best is not None
+        return best
+
+    def classical(self, split: Split, present: Map, metric: Metric) -> Candidate:
+        """The map for a metric that the user has pinned."""
+        if metric == "unit":
+            return assess(present, split.held_out)
+        if metric == "low_rank":
+            return _Refit(self, present, np.zeros(0), False).best([Affine], split, (), False, False)
+        scaled = scale_sample(Sample(*map(np.concatenate, zip(*split, strict=True))), present.scales)
+        affine = Affine.along(scaled, *(directions(scaled.sample) if metric == "dense" else ()))
+        return assess(map_of(affine), split.held_out)
 
 
-def step_cost(map: Map, data_size: int) -> float:
-    """Roughly the nanoseconds that a step takes, from counts alone, so that draws do not depend on timing."""
-    dim = len(map.affine.centre)
-    model = 1000 + 10 * dim + 3 * data_size
-    layers = 4 * len(map.funnels.terms) + 15 * len(map.funnels.factors) + 40 * len(map.shapes.coordinate)
-    return model + 0.4 * map.affine.basis.size + layers
+class _Refit(NamedTuple):
+    """One choice of a map, from the model's side inwards. A layer is judged with the best ones inside it."""
 
+    chooser: Chooser
+    present: Map
+    residuals: Floats
+    thorough: bool
 
-def expense(candidate: Candidate, data_size: int) -> float:
-    """Roughly the cost of a draw. Gradients are the dearer part of any real model, so they weigh more."""
-    steps = (candidate.divergence + NEGLIGIBLE) ** 0.4
-    return steps * step_cost(candidate.map, data_size) ** 0.3
+    def best(
+        self, kinds: Sequence[type[Layer]], split: Split, outer: tuple[Layer, ...], search: bool, curved: bool
+    ) -> Candidate:
+        """The best map that has layers of `kinds` inside `outer`, which `split` has been taken through."""
+        *inner, kind = kinds
+        if not inner:
+            return self.chooser.best_of(
+                Candidate(map_of(layer, *outer), Sample(*layer.whiten(*split.held_out)[:2]).residuals())
+                for layer in kind.fit(self._problem(kind, split, outer, np.inf))
+            )
 
+        def around(layers: Iterable[Layer], search: bool) -> Iterable[Candidate]:
+            for layer in layers:
+                if through := split.through(layer):
+                    yield self.best(inner, through, (layer, *outer), search, curved)
 
-def best_affine(
-    split: Split, fallback: Floats, data_size: int, shapes: Shapes, funnels: Funnels
-) -> Candidate:
-    """The best affine layer under the other two, for draws that have been taken back through them."""
+        # A layer is of use only inside those that it was fitted within.
+        kept = self.present.layer(kind) if kind.searched and outer == self._outside(kind) else None
+        best = next(iter(around([kept] if kept else [], search)), None)
+        if best is None or (search and not self._is_small(best)):
+            without = self.best(inner, split, outer, search and best is None, curved)
+            best = self.chooser.best_of([without], best)
+        if self._is_due(kind, best, search, curved, kept is not None):
+            fits = kind.fit(self._problem(kind, split, outer, best.divergence))
+            best = self.chooser.best_of(around(fits, search and not kind.searched), best)
+        return best
 
-    def candidate(affine: Affine) -> Candidate:
-        return Candidate(Map(affine, shapes, funnels), divergence(whiten_affine(affine, split.held_out)))
+    def _is_due(self, kind: type[Layer], best: Candidate, search: bool, curved: bool, had: bool) -> bool:
+        if not kind.searched:
+            return curved and best.divergence > NEGLIGIBLE
+        return search and (best.divergence > EXACT if had and self.thorough else not self._is_small(best))
 
-    scaled = scale_sample(split.sample, fallback)
-    diagonal = candidate(fit_diagonal(scaled))
-    dim = len(fallback)
-    if diagonal.divergence < NEGLIGIBLE or dim == 1 or not np.isfinite(diagonal.divergence):
-        return diagonal
-    # A direction must remove a larger share of the divergence than it adds to the cost of a step.
-    least_gain = min(diagonal.divergence, 0.3 * dim) * 0.3 * dim / step_cost(diagonal.map, data_size)
-    low_rank = candidate(fit_low_rank(scaled, split.n_training, least_gain))
-    return low_rank if 1.02 * expense(low_rank, data_size) < expense(diagonal, data_size) else diagonal
+    def _is_small(self, candidate: Candidate) -> bool:
+        return candidate.divergence < max(_SMALL, _SMALL_SHARE * self.present.dim)
 
+    def _outside(self, kind: type[Layer]) -> tuple[Layer, ...]:
+        return tuple(itertools.dropwhile(lambda layer: layer.place <= kind.place, self.present.layers))
 
-def is_curved(map: Map) -> bool:
-    return bool(len(map.funnels.children) or len(map.shapes.coordinate))
-
-
-def _through(split: Split, shapes: Shapes, funnels: Funnels) -> Split | None:
-    """The draws taken back through the two curved layers, or None if these cannot reach them all."""
-    map = Map(identity_map(len(funnels.origin)).affine, shapes, funnels)
-    sample = Sample(*whiten(map, *split.sample)) if is_curved(map) else split.sample
-    return Split(sample, split.n_training) if np.isfinite(sample.gradients.sum()) else None
-
-
-def _curved(split: Split, funnels: Funnels, data_size: int) -> Candidate | None:
-    """The best map with this funnel layer, and with the shapes that then pay."""
-    dim = len(funnels.origin)
-    inner = _through(split, no_shapes(), funnels)
-    if inner is None:
-        return None
-    # A tail is often seen by one chain alone, and five numbers can hardly overfit, so shapes use every draw.
-    shapes = fit_shapes(inner.sample)
-    inner = _through(inner, shapes, no_funnels(dim))
-    if inner is None or not (len(funnels.children) or len(shapes.coordinate)):
-        return None
-    return best_affine(inner, np.ones(dim), data_size, shapes, funnels)
-
-
-def _telling_rows(training: Sample, map: Map) -> Sample:
-    """As many draws as the search for funnels uses: a spread of them, and those that the map fits worst."""
-    count, most = len(training.positions), most_rows(training.positions.shape[1])
-    if count <= most:
-        return training
-    residuals = np.square(np.add(*whiten(map, *training))).sum(axis=1)
-    worst = np.argsort(residuals)[-most // 8 :]
-    rows = np.union1d(worst, np.linspace(0, count - 1, most - len(worst)).astype(int))
-    return Sample(training.positions[rows], training.gradients[rows])
-
-
-def choose_map(
-    split: Split, previous: Candidate, data_size: int, search: bool, thorough: bool = False
-) -> list[Candidate]:
-    """The candidates, best first.
-
-    With `search`, a new funnel layer is looked for if one could pay. With `thorough` too, it is also
-    looked for to replace one that fits well, since a small fault in the bulk is a large one in the neck.
-    """
-    dim = split.sample.positions.shape[1]
-    layer, fresh = previous.map.funnels, []
-
-    def offer(candidate: Candidate | None) -> float:
-        """Returns the least divergence so far."""
-        fresh.extend([candidate] if candidate else [])
-        return min((each.divergence for each in fresh), default=np.inf)
-
-    least = offer(_curved(split, layer, data_size) if is_curved(previous.map) else None)
-    if least > max(_SMALL, _SMALL_SHARE * dim):
-        least = offer(best_affine(split, previous.map.affine.scale, data_size, no_shapes(), no_funnels(dim)))
-    if search and least > (
-        NEGLIGIBLE / 4 if thorough and len(layer.children) else max(_SMALL, _SMALL_SHARE * dim)
-    ):
-        found = fit_funnels(_telling_rows(split.training, previous.map))
-        curved = _curved(split, found, data_size) if len(found.children) else None
-        if offer(curved) > least / 3 and not is_curved(previous.map):
-            offer(_curved(split, no_funnels(dim), data_size))
-    # A richer map must win by a margin, and the previous one, fitted to fewer draws, by a wider one.
-    ranked = [(expense(each, data_size) * (1.05 if is_curved(each.map) else 1), each) for each in fresh]
-    ranked.append((1.2 * expense(previous, data_size), previous))
-    return [candidate for _, candidate in sorted(ranked, key=lambda pair: pair[0])]
-
-
-def classical_map(split: Split, previous: Map, metric: Metric) -> Candidate:
-    """The map for a metric that the user has pinned."""
-    if metric == "unit":
-        return assess(previous, split)
-    scaled = scale_sample(split.sample, previous.affine.scale)
-    if metric == "diagonal":
-        affine = fit_diagonal(scaled)
-    elif metric == "low_rank":
-        affine = fit_low_rank(scaled, split.n_training, least_gain=0.5)
-    else:
-        affine = assemble(scaled, *directions(scaled.sample))
-    return assess(affine_map(affine), split)
+    def _problem(self, kind: type[Layer], split: Split, outer: Sequence[Layer], to_beat: float) -> Problem:
+        scales = self.present.scales if self.present.linear and not outer else np.ones(self.present.dim)
+        probe, memory = None if outer else self.chooser.probe, self.chooser.memories.setdefault(kind, {})
+        return Problem(split.training, self.residuals, scales, to_beat, probe, memory)

@@ -10,9 +10,14 @@ import numpy as np
 
 from unfunnel.arrays import Flags, Floats
 from unfunnel.kernel.chain import Draws
+from unfunnel.warmup.rule import wins
 
+# The slowest coordinates are watched, and the slowest few of those decide, since one alone is noisy.
 _MOST_WATCHED, _WORST = 48, 3
+# Fewer jumps than this tell nothing.
 _LEAST_JUMPS = 30
+# A comparison takes its standard error from this many batches of consecutive transitions.
+_BATCHES = 8
 # Besides its gradients, a draw costs about this many to make, store and judge.
 _OVERHEAD = 1.5
 
@@ -26,7 +31,7 @@ class Jumps(NamedTuple):
 
     @property
     def by_nuts(self) -> Flags:
-        return self.records["tree_depth"] > 0
+        return self.records["by_nuts"]
 
     def only(self, chosen: Flags) -> "Jumps | None":
         return Jumps(*(part[chosen] for part in self)) if chosen.sum() >= _LEAST_JUMPS else None
@@ -69,3 +74,15 @@ def effective_share(jumps: Jumps) -> float:
 def cost(jumps: Jumps) -> float:
     """Roughly the gradients for each effective draw."""
     return (float(jumps.records["n_steps"].mean()) + _OVERHEAD) / effective_share(jumps)
+
+
+def mixes_better(candidate: Jumps, incumbent: Jumps) -> bool:
+    """The rule, on two sets of transitions of the same chains, paired by their place in those chains."""
+    return wins(_batch_costs(candidate), _batch_costs(incumbent))
+
+
+def _batch_costs(jumps: Jumps) -> Floats:
+    """Jackknife pseudo-values of the log cost: a batch alone is too short to show a cost of its own."""
+    batches = np.arange(len(jumps.records)) * _BATCHES // len(jumps.records)
+    without = [cost(Jumps(*(part[batches != batch] for part in jumps))) for batch in range(_BATCHES)]
+    return _BATCHES * np.log(cost(jumps)) - (_BATCHES - 1) * np.log(without)

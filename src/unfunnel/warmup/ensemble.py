@@ -1,96 +1,240 @@
-"""The chains during warm-up, moved together."""
+"""The native engine during warm-up: its chains, moved together."""
 
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, Protocol
 
 import numpy as np
+from numpy.typing import NDArray
 
-from unfunnel.errors import RunError
-from unfunnel.kernel.chain import NO_TUNING, Advance, Chain, Draws, move_to_map
-from unfunnel.kernel.layers import Map
+from unfunnel.arrays import Floats, Integers
+from unfunnel.kernel.chain import NO_TUNING, Advance, Chain, Draws, move_to_map, place
 from unfunnel.kernel.orbit import Orbit
 from unfunnel.kernel.transition import StepTuning
+from unfunnel.maps.map import Map, diagonal_map, identity_map
 from unfunnel.models.contract import Model
-from unfunnel.warmup.affine import Sample
-from unfunnel.warmup.health import runaway
-from unfunnel.warmup.methods import HMC, NUTS
+from unfunnel.warmup import orbits, settling
+from unfunnel.warmup.efficiency import Jumps, cost, measure_jumps, mixes_better
+from unfunnel.warmup.engine import Trace
+from unfunnel.warmup.health import is_drifting, refuse_runaway
+from unfunnel.warmup.methods import HMC, NUTS, classical_orbit
+from unfunnel.warmup.optimise import Optimise, Site
+from unfunnel.warmup.probes import Evaluate
+from unfunnel.warmup.stages import FITS_WELL
 
-#: Runs one job for each chain, and returns what each job's `run` returned.
-Runner = Callable[[Sequence[Any]], list[Any]]
+RandomStates = Sequence[NDArray[np.uint64]]
 
 # One fitted step this long covers the longest jittered quarter turn.
-LONGEST_STEP = 2.7
+_LONGEST_STEP = 2.7
 # A window is thinned to about this many numbers, so that memory stays small in high dimension.
 _MOST_KEPT_NUMBERS, _LEAST_KEPT_DRAWS = 2_000_000, 6
+# Thinned draws would not show how the orbit mixes, so a window that would be thinned is cut to this length.
+_LONGEST_THINNED = 50
+# Windows are written for this many chains. Fewer need longer ones, by this power of the ratio.
+_USUAL_CHAINS, _LENGTHENING = 4, 0.75
+# The log step can move by about this much over a window, and by at most this much in one transition.
+_WINDOW_REACH, _LARGEST_GAIN = 20, 1.5
+# A better map allows a step that is longer by about this power of the gain in divergence.
+_STEP_POWER = 0.3
+# The transitions that fix the step, and those that also put the orbit on trial.
+_LAST_TRANSITIONS, _TRIAL_TRANSITIONS = 30, 80
+# Beyond this many gradients for each effective draw, a learned map must prove itself against a plain one.
+_POOR_COST = 60.0
+# Fewer probes than this are not worth a job of their own.
+_PROBES_A_JOB = 32
 
 
-@dataclass
+class Runner(Protocol):
+    """Runs a round of jobs, and returns what each job's `run` returned."""
+
+    @property
+    def gradients(self) -> int: ...
+
+    def for_warm_up(self, jobs: Sequence[Any]) -> list[Any]: ...
+
+
 class Ensemble:
-    """`length` is the exact number of transitions to make, or None to go on until tuned."""
+    """An `engine.Engine`. With no warm-up at all, `optimises` is False."""
 
-    model: Model
-    run: Runner
-    method: NUTS | HMC | None
-    length: int | None
-    chains: list[Chain] = field(default_factory=list)
-    spent: int = 0
-    notes: list[tuple[str, str]] = field(default_factory=list)
+    def __init__(
+        self,
+        model: Model,
+        runner: Runner,
+        method: NUTS | HMC | None,
+        sites: Sequence[Site],
+        states: RandomStates,
+        optimises: bool = True,
+    ) -> None:
+        self.model, self._runner, self._method, self._optimises = model, runner, method, optimises
+        self._starts = list(zip(sites, states, strict=True))
+        self.map, self.spent = identity_map(model.dim), 0
+        self.orbit = classical_orbit(method) if method else orbits.REFINED_NUTS
+        self.chains: list[Chain] = []
+        self._own_maps: list[Map] = []
+        self._recent: list[Draws] = []
+        self._divergence = math.inf
+        self._given_step = method.step_size if method else None
+        self._has_unit_metric = method is not None and method.metric == "unit"
+        #: The most draws that a window keeps of each chain.
+        self._capacity = max(_LEAST_KEPT_DRAWS, _MOST_KEPT_NUMBERS // (model.dim * len(sites)))
 
     @property
-    def left(self) -> float:
-        return math.inf if self.length is None else self.length - self.spent
+    def gradients(self) -> int:
+        return self._runner.gradients
 
-    @property
-    def room(self) -> int:
-        """The most draws that a window keeps of each chain."""
-        return max(_LEAST_KEPT_DRAWS, _MOST_KEPT_NUMBERS // (self.model.dim * len(self.chains)))
+    def begin_under(self, map: Map) -> bool:
+        """Put the chains at their starts under an earlier fit's map, if it can reach them."""
+        chains = [_chain_at(map, site, state, self._given_step or 1.0) for site, state in self._starts]
+        if all(np.isfinite(chain.point).all() for chain in chains):
+            self.chains, self.map = chains, map
+        return bool(self.chains)
 
-    @property
-    def given_step(self) -> float | None:
-        return None if self.method is None else self.method.step_size
+    def optimise(self) -> None:
+        dim, unit = self.model.dim, self._has_unit_metric or not self._optimises
+        starts = [(site, np.ones(dim), state) for site, state in self._starts]
+        if self._optimises:
+            starts = self._runner.for_warm_up([Optimise(*start) for start in self._starts])
+        for site, scale, state in starts:
+            self._own_maps.append(identity_map(dim) if unit else diagonal_map(site.position, scale))
+            step = self._given_step or dim**-0.25 * (scale.min() if unit else 1.0)
+            self.chains.append(_chain_at(self._own_maps[-1], site, state, step))
 
-    @property
-    def has_unit_metric(self) -> bool:
-        return self.method is not None and self.method.metric == "unit"
+    def settle(self, budget: float) -> Trace | None:
+        """Each chain adapts its own linear map, with shallow trees, until it stops drifting."""
+        maps, orbit = self._own_maps, self.orbit if self._method else settling.ORBIT
+        for turn, (count, shallow) in enumerate(settling.rounds(orbit)):
+            if self.spent + count > budget:
+                break
+            trace = self._run(maps, shallow, count, _LARGEST_GAIN, settling.SMOOTHNESS)
+            refuse_runaway(self.model, trace.sample)
+            unsettled = any(is_drifting(draws.records["lp"], self.model.dim) for draws in self._recent)
+            for index, chain in enumerate(() if self._has_unit_metric else self.chains):
+                map, widened = settling.refit(
+                    trace.of(index).sample, maps[index], bool(turn and not self._method)
+                )
+                unsettled |= widened
+                if moved := move_to_map([chain], map):
+                    maps[index], self.chains[index] = map, moved[0]
+            if not unsettled:
+                break
+        if not self.adopt(settling.pooled(maps)):
+            self.adopt(identity_map(self.model.dim))
+        return _trace(self._recent) if self._recent else None
 
-    def advance(
-        self, maps: Sequence[Map], orbit: Orbit, count: int, gain: float, target: float
-    ) -> list[Draws]:
+    def window_length(self, usual: int) -> int:
+        count = int(usual * max(1, _USUAL_CHAINS / len(self.chains)) ** _LENGTHENING)
+        return min(count, max(self._capacity, _LONGEST_THINNED))
+
+    def advance(self, count: int, trust: int) -> Trace:
+        return self._tune(orbits.bounded(self.orbit, trust, self._recent), count, _WINDOW_REACH)
+
+    def adopt(self, map: Map) -> bool:
+        if moved := move_to_map(self.chains, map):
+            self.chains, self.map = moved, map
+        return moved is not None
+
+    def retune(self, divergence: float, gain: float) -> None:
+        self._divergence = divergence
+        self._share_step(gain**_STEP_POWER)
+        if not self._method:
+            jumps = measure_jumps(self._recent) if divergence > FITS_WELL and self._recent else None
+            self.orbit = orbits.next_orbit(self.orbit, jumps, divergence, self.model.dim, gain)
+
+    def restart(self, lost: Integers, donors: Integers) -> None:
+        for chain, donor in zip(lost, donors, strict=True):
+            self.chains[chain] = self.chains[donor]._replace(random_state=self.chains[chain].random_state)
+
+    def probe(self, positions: Floats) -> Floats:
+        pieces = np.array_split(positions, np.clip(len(positions) // _PROBES_A_JOB, 1, len(self.chains)))
+        return np.concatenate([each for _, each in self._runner.for_warm_up(list(map(Evaluate, pieces)))])
+
+    def freeze(self, count: int | None, plain: Map | None) -> None:
+        """A small divergence on warm-up draws is not efficiency, so in doubt a trial decides."""
+        in_doubt = not self._method and self._divergence > FITS_WELL
+        if in_doubt:
+            self.orbit = orbits.lengthened(self.orbit, self._divergence)
+        if count is None:
+            count = _TRIAL_TRANSITIONS if in_doubt else _LAST_TRANSITIONS
+        jumps = self._trial(self.orbit, count, in_doubt)
+        if in_doubt and not (jumps and plain and cost(jumps) > _POOR_COST and self._gives_way(plain, jumps)):
+            self.orbit = orbits.final_orbit(self.orbit, jumps)
+
+    def _trial(self, orbit: Orbit, count: int, measured: bool) -> Jumps | None:
+        if count:
+            # Half of a window's reach, so that the step that is left is steadier.
+            self._tune(orbit, count, _WINDOW_REACH / 2)
+        self._share_step()
+        return measure_jumps(self._recent) if measured and count else None
+
+    def _gives_way(self, plain: Map, to_beat: Jumps) -> bool:
+        """Move to the plain map, with NUTS, if that mixes better for its cost."""
+        chains, learned = self.chains, self.map
+        if not self.adopt(plain):
+            return False
+        self._tune(orbits.bounded(orbits.REFINED_NUTS, 0, []), _LAST_TRANSITIONS // 2, _WINDOW_REACH)
+        # An orbit longer than the cost to beat cannot win.
+        orbit = orbits.REFINED_NUTS._replace(max_depth=min(math.ceil(math.log2(cost(to_beat))), 8))
+        jumps = self._trial(orbit, _LAST_TRANSITIONS, measured=True)
+        if jumps and mixes_better(jumps, to_beat):
+            self.orbit = orbits.REFINED_NUTS
+            return True
+        pairs = zip(chains, self.chains, strict=True)
+        self.chains, self.map = [old._replace(random_state=new.random_state) for old, new in pairs], learned
+        return False
+
+    def _tune(self, orbit: Orbit, count: int, reach: float) -> Trace:
+        gain, target = min(_LARGEST_GAIN, reach / count), orbits.smoothness_target(orbit, self._divergence)
+        return self._run([self.map] * len(self.chains), orbit, count, gain, target)
+
+    def _run(self, maps: Sequence[Map], orbit: Orbit, count: int, gain: float, target: float) -> Trace:
         """Make `count` transitions, each chain under its own map, tuning its step towards `target`."""
-        if self.method is None:
-            tuning = StepTuning(
-                gain, target, orbit.nuts_step_limit if orbit.nuts_share == 1 else LONGEST_STEP
-            )
-        else:
+        tuning = StepTuning(gain, target, orbit.nuts_step_limit if orbit.nuts_share == 1 else _LONGEST_STEP)
+        if self._method:
             tuning = (
-                NO_TUNING if self.given_step else StepTuning(gain, self.method.target_acceptance, math.inf)
+                NO_TUNING if self._given_step else StepTuning(gain, self._method.target_acceptance, math.inf)
             )
         # The longest stride that keeps this many, so that it can be told from the two counts.
-        every = count // (count // math.ceil(count / self.room)) if count >= 2 * _LEAST_KEPT_DRAWS else 1
+        every = count // (count // math.ceil(count / self._capacity)) if count >= 2 * _LEAST_KEPT_DRAWS else 1
         jobs = [
             Advance(chain._replace(transitions=0), map, orbit, count, tuning, every, every)
             for chain, map in zip(self.chains, maps, strict=True)
         ]
-        outcomes = self.run(jobs)
-        self.chains, self.spent = [chain for chain, _ in outcomes], self.spent + count
-        for _, draws in outcomes:
-            if (loose := runaway(Sample(draws.positions, draws.gradients))) is not None:
-                raise RunError(
-                    f"`{self.model.coordinate_names()[loose]}` ran away to {draws.positions[-1, loose]:.3g} "
-                    "with nothing to pull it back. The posterior is probably improper: give it a prior."
-                )
-        return [draws for _, draws in outcomes]
+        self.chains, self._recent = map(list, zip(*self._runner.for_warm_up(jobs), strict=True))
+        self.spent += count
+        if tuning.gain:
+            self.chains = [_caught_up(*each, tuning) for each in zip(self.chains, self._recent, strict=True)]
+        return _trace(self._recent)
 
-    def adopt(self, map: Map) -> bool:
-        """Move the chains to a map, unless it is not finite or not invertible where they are."""
-        moved = move_to_map(self.chains, map)
-        self.chains = moved or self.chains
-        return moved is not None
-
-    def share_step(self, ratio: float = 1.0) -> None:
+    def _share_step(self, ratio: float = 1.0) -> None:
         """Give every chain the geometric mean of their steps, times `ratio`."""
-        step = ratio * float(np.exp(np.log([max(chain.step_size, 1e-300) for chain in self.chains]).mean()))
-        step = float(self.given_step or (step if self.method else min(step, LONGEST_STEP)))
+        steps = np.maximum([chain.step_size for chain in self.chains], np.finfo(float).tiny)
+        step = ratio * float(np.exp(np.log(steps).mean()))
+        step = float(self._given_step or (step if self._method else min(step, _LONGEST_STEP)))
         self.chains = [chain._replace(step_size=step) for chain in self.chains]
+
+
+def _caught_up(chain: Chain, draws: Draws, tuning: StepTuning) -> Chain:
+    """Tuning lengthens a step only slowly, and a new map can leave it far too short.
+
+    The error goes as the step's square, so this is the step at which the roughest of the later transitions
+    would just have met the target.
+    """
+    later = draws.records[len(draws.records) // 2 :]
+    errors = np.maximum(1 - later["smoothness"], np.finfo(float).eps)
+    step = float((later["step_size"] * np.sqrt((1 - tuning.target) / errors)).min())
+    return chain._replace(step_size=max(chain.step_size, min(step, tuning.largest, _LONGEST_STEP)))
+
+
+def _chain_at(map: Map, site: Site, state: NDArray[np.uint64], step: float) -> Chain:
+    return Chain(
+        place(map, site.position[None], site.gradient[None], site.log_density)[0], state, float(step), 0
+    )
+
+
+def _trace(recent: Sequence[Draws]) -> Trace:
+    kept = len(recent[0].positions)
+    every = len(recent[0].records) // kept
+    rows = [
+        (each.positions, each.gradients, each.records["lp"][every - 1 :: every][:kept]) for each in recent
+    ]
+    return Trace(*map(np.array, zip(*rows, strict=True)))

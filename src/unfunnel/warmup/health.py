@@ -3,70 +3,104 @@
 import numpy as np
 
 from unfunnel.arrays import Flags, Floats
-from unfunnel.warmup.affine import Sample, scale_sample
+from unfunnel.errors import RunError
+from unfunnel.maps.layer import Probe
+from unfunnel.maps.map import Map
+from unfunnel.maps.sample import Sample, scale_sample
+from unfunnel.models.contract import Model
+from unfunnel.warmup.engine import Engine, Trace
 
+# No parameter of a sensible model is this large, unless its tails are very heavy.
 _FAR = 1e15
+# Out there `−x·g` is over 1 under any proper density. This much is round-off.
+_NO_PULL = 1e-6
+# In standard deviations of the log density: a rise that is a drift, and a gap that sets two chains apart.
+_DRIFT, _APART = 1.5, 3
+# A region holds no mass if its log mass is this far below another's, and this many of those deviations more.
+_NO_MASS, _MASS_ERRORS = 12, 2
+# Weighing a region takes a gradient for each coordinate and a dense eigenproblem. Past this it is not tried.
+_MOST_WEIGHED = 1000
+# The differences for a Hessian span this share of a coordinate's conditional width.
+_NUDGE = 1e-3
 
 
-def level_noise(dim: int) -> float:
+def log_density_noise(dim: int) -> float:
     """About the standard deviation of the log density in equilibrium."""
     return float(np.sqrt(dim / 2) + 1)
 
 
-def is_drifting(levels: Floats, dim: int) -> bool:
-    """Whether the log density is still climbing, or the chain has hardly moved."""
-    half = len(levels) // 2
-    return bool(levels[half:].mean() - levels[:half].mean() > 1.5 * level_noise(dim) or len(set(levels)) <= 2)
+def is_drifting(log_densities: Floats, dim: int) -> bool:
+    """Whether the log density is still climbing, or the chain has moved once at most."""
+    early, late = np.array_split(log_densities, 2)
+    return bool(late.mean() - early.mean() > _DRIFT * log_density_noise(dim) or len(set(log_densities)) <= 2)
 
 
-def arrival(positions: Floats, levels: Floats, settled: int) -> int:
-    """The first draw at which every chain is like its last `settled` draws, in log density and in place.
-
-    The log density may come from above too, out of a neck. Both arrays are by chain and draw.
-    """
-    last = levels[:, -settled:]
-    margin = 2 * last.std(axis=1, keepdims=True) + 2 * level_noise(positions.shape[2])
-    low, high = last.min(axis=1, keepdims=True) - margin, last.max(axis=1, keepdims=True) + margin
-    level = ((low <= levels) & (levels <= high)).all(axis=0)
-    low, high = positions[:, -settled:].min(axis=(0, 1)), positions[:, -settled:].max(axis=(0, 1))
-    middle, reach = (low + high) / 2, 1.1 * (high - low)
-    return next(
-        (int(draw) for draw in np.flatnonzero(level) if (np.abs(positions[:, draw] - middle) <= reach).all()),
-        0,
-    )
-
-
-def runaway(sample: Sample) -> int | None:
-    """A coordinate that has gone very far with nothing pulling it back, as in an improper posterior."""
+def refuse_runaway(model: Model, sample: Sample) -> None:
+    """End the run if a coordinate has gone very far with nothing pulling it back."""
     positions, gradients = sample
     if not positions.size or max(positions.max(), -positions.min()) < _FAR:
-        return None
-    # Under any proper density the covariance of a coordinate and its gradient is −1.
-    pull = -((positions - positions.mean(axis=0)) * (gradients - gradients.mean(axis=0))).mean(axis=0)
-    loose = np.flatnonzero((np.abs(positions).max(axis=0) >= _FAR) & ~(pull > 1e-6))
-    return int(loose[0]) if len(loose) else None
+        return
+    far = np.abs(positions) >= _FAR
+    for loose in np.flatnonzero(far.any(axis=0) & ~(far & (-positions * gradients > _NO_PULL)).any(axis=0)):
+        raise RunError(
+            f"`{model.coordinate_names()[loose]}` ran away to {max(positions[:, loose], key=abs):.3g} "
+            "with nothing to pull it back. The posterior is probably improper: give it a prior."
+        )
 
 
-def log_mass(sample: Sample, levels: Floats, fallback: Floats) -> float:
-    """Roughly the log of the mass in a chain's region, up to a constant: its height and its width.
+def restart_stragglers(engine: Engine, trace: Trace, notes: list[tuple[str, str]]) -> Flags:
+    """Move any chain whose region is shown to hold no mass, and say so. Returns which were left in place."""
+    deficits = mass_deficits(trace, engine.map, engine.probe)
+    lost, sound = np.flatnonzero(deficits), np.flatnonzero(deficits == 0)
+    if len(lost):
+        engine.restart(lost, np.resize(sound, len(lost)))
+    for chain in lost:
+        text = (
+            f"Chain {chain} was restarted during warm-up, from a region whose log mass was about "
+            f"{deficits[chain]:.0f} below that of the best chain."
+        )
+        notes.append(("restart", text))
+    return deficits == 0
 
-    Widths come from the gradients where they can. In a neck the positions still wander, but all together.
+
+def mass_deficits(trace: Trace, map: Map, probe: Probe) -> Floats:
+    """For each chain whose region holds no mass, how far its log mass falls short. For the others, 0.
+
+    The draws only raise a suspicion: a chain sees too little of a thin, slanted region to tell its volume.
+    The evidence is the Laplace approximation at two draws of each chain, taken in the suspect's favour.
     """
-    with np.errstate(divide="ignore"):
-        widths = np.fmin(1 / sample.gradients.std(axis=0), scale_sample(sample, fallback).scale)
-    return float(levels.mean() + np.log(widths).sum())
+    n_chains, count, dim = trace.positions.shape
+    deficits, noise = np.zeros(n_chains), log_density_noise(dim)
+    heights, margin = trace.log_densities.mean(axis=1), _NO_MASS + _MASS_ERRORS * noise
+    if np.ptp(heights) <= _APART * noise or dim > _MOST_WEIGHED:
+        return deficits
+    widths = np.array([_widths(trace.of(chain).sample, map.scales) for chain in range(n_chains)])
+    rough = heights + np.log(widths).sum(axis=1)
+    best = int(np.argmax(rough))
+
+    def log_masses(chain: int) -> list[float]:
+        return [_laplace(trace.of((chain, draw)), widths[chain], probe) for draw in (count // 2, -1)]
+
+    suspects = np.flatnonzero(
+        (rough[best] - rough > margin) & (np.abs(heights - heights[best]) > _APART * noise)
+    )
+    least = np.min(log_masses(best)) if len(suspects) else 0.0
+    deficits[suspects] = [least - np.max(log_masses(chain)) for chain in suspects.tolist()]
+    return np.where(deficits > margin, deficits, 0.0)
 
 
-def are_apart(levels: Floats, dim: int) -> bool:
-    """Whether the chains' mean log densities differ by more than chance."""
-    return bool(np.ptp(levels) > 3 * level_noise(dim))
+def _widths(sample: Sample, fallback: Floats) -> Floats:
+    """From the gradients where they can tell. In a neck the positions still wander, but all together."""
+    return np.fmin(1 / sample.gradients.std(axis=0), scale_sample(sample, fallback).scale)
 
 
-def stragglers(log_masses: Floats, levels: Floats, dim: int) -> Flags:
-    """Chains whose region clearly holds no mass.
-
-    The margin allows for the roughness of `log_mass`, so that modes of comparable mass stay apart.
-    """
-    best = np.argmax(log_masses)
-    apart = np.abs(levels - levels[best]) > 3 * level_noise(dim)
-    return apart & (log_masses[best] - log_masses > 12 + 4 * level_noise(dim) + 0.25 * dim)
+def _laplace(draw: Trace, widths: Floats, probe: Probe) -> float:
+    """The log mass of the normal with the density's height, slope and size of curvature at one draw."""
+    position, gradient, log_density = draw
+    hessian = (gradient - probe(position + _NUDGE * np.diag(widths))) * widths / _NUDGE
+    if not np.isfinite(hessian).all():
+        return np.nan
+    curvatures, axes = np.linalg.eigh(hessian + hessian.T)
+    curvatures = np.abs(curvatures) / 2
+    rise = np.square((gradient * widths) @ axes) @ (1 / curvatures)
+    return float(log_density + (rise - np.log(curvatures).sum()) / 2 + np.log(widths).sum())

@@ -1,85 +1,67 @@
-"""The pooled draws that maps are fitted to, kept clear of stragglers and of the way in."""
+"""The pooled draws that maps are fitted to, kept clear of the way in."""
 
 import numpy as np
 
-from unfunnel.arrays import Flags, Floats
-from unfunnel.kernel.chain import Draws
-from unfunnel.kernel.layers import Map
-from unfunnel.kernel.transform import whiten_with_jacobian
-from unfunnel.warmup.affine import Sample
-from unfunnel.warmup.choice import Split, is_curved, split_chains
-from unfunnel.warmup.ensemble import Ensemble
-from unfunnel.warmup.health import are_apart, arrival, level_noise, log_mass, stragglers
+from unfunnel.maps.sample import Sample
+from unfunnel.warmup.choice import Split
+from unfunnel.warmup.engine import Trace
+from unfunnel.warmup.health import log_density_noise
 
 # Older draws may be this many times as many as the latest window's, and this many numbers in all.
 _OLDER, _MOST_NUMBERS = 1.5, 4_000_000
+_HELD_OUT_SHARE = 1 / 4
+# A draw is like later ones within this many standard deviations of their log densities, and within their
+# span of positions, widened on each side by this share of itself.
+_DEVIATIONS, _WIDENING = 2, 0.6
 
 
 class History:
-    def __init__(self, ensemble: Ensemble) -> None:
-        self._ensemble, self._turn = ensemble, 0
-        #: Positions, gradients and log densities, each by chain and draw.
-        self._kept: list[Floats] = []
+    def __init__(self) -> None:
+        self._kept: Trace | None = None
+        self._turn = 0
         #: Whether the latest window showed the chains still on their way in.
         self.disturbed = False
 
-    def add(self, recent: list[Draws], map: Map) -> Split:
-        """Take in a window that was drawn under `map`, restarting any straggler."""
-        sound = self._restart_stragglers(recent, map)
-        rows = [(draws.positions, draws.gradients, _levels(draws)) for draws in sound]
-        kept = [np.array(part) for part in zip(*rows, strict=True)]
-        n_chains, count, dim = kept[0].shape
-        self.disturbed = len(sound) < len(recent)
-        older = 0
-        if not self.disturbed and self._kept and len(self._kept[0]) == n_chains:
-            room = min(int(_OLDER * count), _MOST_NUMBERS // (n_chains * dim) - count)
-            older = max(min(room, self._kept[0].shape[1]), 1)
-            pairs = zip(self._kept, kept, strict=True)
-            kept = [np.concatenate([old[:, -older:], new], axis=1) for old, new in pairs]
-        first = arrival(kept[0], kept[2], (count + 1) // 2)
+    def add(self, latest: Trace, restarted: bool = False) -> Split:
+        """Take in a window. Some of its chains, others at each turn, are held out."""
+        (n_chains, count, dim), kept, older = latest.positions.shape, latest, 0
+        self.disturbed = restarted
+        if not restarted and self._kept and len(self._kept.positions) == n_chains:
+            most = min(int(_OLDER * count), _MOST_NUMBERS // (n_chains * dim) - count)
+            older = max(min(most, self._kept.positions.shape[1]), 1)
+            pairs = zip(self._kept, latest, strict=True)
+            kept = Trace(*(np.concatenate([old[:, -older:], new], axis=1) for old, new in pairs))
+        first = arrival(kept, (count + 1) // 2)
         if 0 < older <= first:
-            self.disturbed = bool(kept[2][:, :older].mean() + level_noise(dim) < kept[2][:, -1].mean())
+            before, now = kept.log_densities[:, :older].mean(), kept.log_densities[:, -1].mean()
+            self.disturbed = bool(before + log_density_noise(dim) < now)
         # The first window's draws come from chains that were still settling, so they serve only once.
-        first = max(first, older if self._turn == 1 else 0)
-        self._kept = [part[:, first:] for part in kept]
+        self._kept = kept.of(np.s_[:, max(first, older if self._turn == 1 else 0) :])
         self._turn += 1
-        return split_chains(self._kept[0], self._kept[1], self._turn)
-
-    def _restart_stragglers(self, recent: list[Draws], map: Map) -> list[Draws]:
-        """Move any chain in a region of no mass to a sound chain's place. Returns the sound draws."""
-        ensemble = self._ensemble
-        views = [(Sample(draws.positions, draws.gradients), _levels(draws)) for draws in recent]
-        lost, deficits = _without_mass(views, map.affine.scale)
-        if lost.any() and is_curved(map):
-            # Along a funnel the height and the width trade off, which only the map can weigh well.
-            lost &= _without_mass([_whitened(map, *view) for view in views], np.ones(ensemble.model.dim))[0]
-        sound = np.flatnonzero(~lost)
-        for turn, index in enumerate(np.flatnonzero(lost)):
-            donor = ensemble.chains[sound[turn % len(sound)]]
-            ensemble.chains[index] = donor._replace(random_state=ensemble.chains[index].random_state)
-            ensemble.notes.append((
-                "restart",
-                f"Chain {index} was restarted during warm-up, from a region whose log mass was about "
-                f"{deficits[index]:.0f} below that of the best chain.",
-            ))  # fmt: skip
-        return [recent[index] for index in sound]
+        return split_chains(self._kept, count, self._turn)
 
 
-def _levels(draws: Draws) -> Floats:
-    """The log densities at the positions that were kept."""
-    every = len(draws.records) // len(draws.positions)
-    return draws.records["lp"][every - 1 :: every][: len(draws.positions)]
+def split_chains(trace: Trace, fresh: int, turn: int) -> Split:
+    """Hold out the last `fresh` draws of a quarter of the chains, or half of those of a lone chain."""
+    n_chains, count = trace.log_densities.shape
+    held_out, fresh = np.zeros((n_chains, count), bool), min(fresh, count)
+    size = max(1, int(_HELD_OUT_SHARE * n_chains))
+    held_out[
+        (turn * size + np.arange(size)) % n_chains, count - (fresh if n_chains > 1 else fresh // 2) :
+    ] = True
+    return Split(*(Sample(*trace.of(rows)[:2]) for rows in (~held_out, held_out)))
 
 
-def _whitened(map: Map, sample: Sample, levels: Floats) -> tuple[Sample, Floats]:
-    positions, gradients, log_jacobians = whiten_with_jacobian(map, *sample)
-    return Sample(positions, gradients), levels + log_jacobians
+def arrival(trace: Trace, settled: int) -> int:
+    """The first draw at which every chain is like its last `settled` draws, in log density and in place.
 
-
-def _without_mass(views: list[tuple[Sample, Floats]], scale: Floats) -> tuple[Flags, Floats]:
-    """The stragglers, and how far each chain's log mass falls short of the best."""
-    levels = np.array([each.mean() for _, each in views])
-    if not are_apart(levels, len(scale)):
-        return np.zeros(len(views), bool), np.zeros(len(views))
-    masses = np.array([log_mass(sample, each, scale) for sample, each in views])
-    return stragglers(masses, levels, len(scale)), masses.max() - masses
+    The log density may come from above too, out of a neck.
+    """
+    positions, _, log_densities = trace
+    last = log_densities[:, -settled:]
+    margin = _DEVIATIONS * (last.std(axis=1, keepdims=True) + log_density_noise(positions.shape[2]))
+    low, high = last.min(axis=1, keepdims=True) - margin, last.max(axis=1, keepdims=True) + margin
+    alike = np.flatnonzero(((low <= log_densities) & (log_densities <= high)).all(axis=0))
+    low, high = positions[:, -settled:].min(axis=(0, 1)), positions[:, -settled:].max(axis=(0, 1))
+    middle, reach = (low + high) / 2, (0.5 + _WIDENING) * (high - low)
+    return next((int(draw) for draw in alike if (np.abs(positions[:, draw] - middle) <= reach).all()), 0)

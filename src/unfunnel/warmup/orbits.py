@@ -1,21 +1,42 @@
 """The default method's orbits, and the choice among them."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
 from unfunnel.kernel.chain import Draws
 from unfunnel.kernel.integrator import Integrator
 from unfunnel.kernel.orbit import Orbit
-from unfunnel.warmup.efficiency import Jumps, cost, effective_share, worst_correlation
+from unfunnel.warmup.efficiency import Jumps, effective_share, mixes_better, worst_correlation
+from unfunnel.warmup.stages import FITS_WELL
 
-# A little over a quarter turn, since rejections and slow directions both leave a positive correlation.
+#: A little over a quarter turn, since rejections and slow directions both leave a positive correlation.
 QUARTER_TURN = 1.6
-# A map with this divergence leaves the posterior clearly bent.
-_POOR_FIT = 5.0
-_LONGEST_DURATION, _SHALLOWEST = 40.0, 5
+_LONGEST_DURATION = 40.0
+# The depth that a tree is always allowed.
+_SHALLOWEST = 5
 # Timed orbits can stick in a tail, from which NUTS gets out. So some of it always stays in the mix.
-_LEAST_NUTS, _TRIAL_NUTS = 0.08, 0.3
+LEAST_NUTS, TRIAL_NUTS = 0.08, 0.3
+# An orbit that is long for the widest direction must vary enough not to resonate in the others.
+_LEAST_JITTER, _JITTER_A_RADIAN, _MOST_JITTER = 0.15, 0.4, 0.6
+
+# A map with this divergence leaves the posterior clearly bent. The second is so large that it must be a
+# sum over many coordinates, and so is much the same in the tails as in the bulk.
+_POOR_FIT, _SPREAD_OUT = 5.0, 300.0
+# Divergences for each coordinate. Over the first, NUTS is put on trial. Over the others it is used alone:
+# while no jumps have been measured, while the map is still changing fast, and always.
+_DOUBTFUL, _UNMEASURED, _UNSETTLED, _HOPELESS = 0.02, 0.1, 0.3, 2.0
+# A map is changing fast if a refit cut its divergence by this factor.
+_FAST = 1.5
+# The smoothness that NUTS aims at, and the least that timed orbits do, with what each kind of fit adds to it.
+_NUTS_SMOOTHNESS, _LEAST_SMOOTHNESS, _FOR_GOOD_FIT, _FOR_TAILS = 0.88, 0.85, 0.04, 0.06
+# An orbit that was this likely to be accepted shows how far an orbit goes.
+_ACCEPTED = 0.7
+# The autocorrelation that a duration aims at, and the range in which a measured one is believed.
+_AIM, _BELIEVED = 0.15, (-0.5, 0.99)
+# A duration grows by at most the first factor in a window, and a poor fit makes it up to the second longer.
+_MOST_GROWTH, _MOST_LENGTHENING = 2.0, 3.0
 
 REFINED_NUTS = Orbit(
     Integrator(fitted=1.0, tolerance=1.0, max_halvings=8),
@@ -24,22 +45,22 @@ REFINED_NUTS = Orbit(
     nuts_step_limit=1.2,
     duration=0.0,
     n_steps=0,
-    jitter=0.15,
+    jitter=_LEAST_JITTER,
 )
 
 
 def smoothness_target(orbit: Orbit, divergence: float) -> float:
     """High, as a step tuned in the bulk must serve in the tails too, and a rejection wastes a whole draw.
 
-    It is lower under a poor map, where steps are many. A very large divergence is a sum over many
-    coordinates, and so is much the same in the tails.
+    It is lower under a poor map, where steps are many.
     """
     if orbit.nuts_share == 1:
-        return 0.88
-    return 0.85 + 0.04 / (1 + divergence / _POOR_FIT) + 0.06 / (1 + divergence / 300)
+        return _NUTS_SMOOTHNESS
+    added = _FOR_GOOD_FIT / (1 + divergence / _POOR_FIT) + _FOR_TAILS / (1 + divergence / _SPREAD_OUT)
+    return _LEAST_SMOOTHNESS + added
 
 
-def bounded(orbit: Orbit, trust: int, recent: list[Draws]) -> Orbit:
+def bounded(orbit: Orbit, trust: int, recent: Sequence[Draws]) -> Orbit:
     """The orbit with its cost held down, for a window under a map that may be poor where the chains go.
 
     The bound eases as `trust` grows from 0, but stays near what the last window's transitions took.
@@ -54,45 +75,41 @@ def bounded(orbit: Orbit, trust: int, recent: list[Draws]) -> Orbit:
     )
 
 
-def _timed(duration: float, nuts_share: float) -> Orbit:
-    # An orbit that is long for the widest direction must vary enough not to resonate in the others.
-    jitter = min(0.15 + 0.4 * (duration - QUARTER_TURN), 0.6)
+def timed(duration: float, nuts_share: float) -> Orbit:
+    jitter = min(_LEAST_JITTER + _JITTER_A_RADIAN * (duration - QUARTER_TURN), _MOST_JITTER)
     return REFINED_NUTS._replace(nuts_share=nuts_share, duration=duration, jitter=jitter)
 
 
 def next_orbit(last: Orbit, jumps: Jumps | None, divergence: float, dim: int, gain: float) -> Orbit:
     """The orbit for a window under a map with this divergence, which is `gain` times less than the last's."""
-    if divergence > (0.3 if last.nuts_share == 1 and gain > 1.5 else 2.0) * dim or (
-        jumps is None and divergence > 0.1 * dim
-    ):
-        return REFINED_NUTS
-    if divergence < 0.5:
-        return _timed(QUARTER_TURN, _LEAST_NUTS)
-    duration = max(last.duration, QUARTER_TURN)
-    moved = jumps and jumps.only(~jumps.by_nuts & (jumps.records["acceptance_rate"] > 0.7))
-    if moved and last.nuts_share < 1:
-        # A direction of width σ has the correlation cos(duration / σ).
-        turn = math.acos(min(max(worst_correlation(moved.plain), -0.5), 0.99))
-        duration *= min(math.acos(0.15) / turn, 2.0) / gain**0.25
-    return _timed(
-        min(max(duration, QUARTER_TURN), _LONGEST_DURATION),
-        _TRIAL_NUTS if divergence > 0.02 * dim else _LEAST_NUTS,
+    most = (
+        _UNMEASURED if jumps is None else _UNSETTLED if last.nuts_share == 1 and gain > _FAST else _HOPELESS
     )
+    if divergence > max(most * dim, FITS_WELL):
+        return REFINED_NUTS
+    if divergence < FITS_WELL:
+        return timed(QUARTER_TURN, LEAST_NUTS)
+    duration = max(last.duration, QUARTER_TURN)
+    if moved := jumps and jumps.only(~jumps.by_nuts & (jumps.records["acceptance_rate"] > _ACCEPTED)):
+        # A direction of width σ has the correlation cos(duration / σ), and a better map narrows it.
+        turn = math.acos(np.clip(worst_correlation(moved.plain), *_BELIEVED))
+        duration *= min(math.acos(_AIM) / turn, _MOST_GROWTH) / gain**0.25
+    share = TRIAL_NUTS if divergence > _DOUBTFUL * dim else LEAST_NUTS
+    return timed(min(max(duration, QUARTER_TURN), _LONGEST_DURATION), share)
 
 
 def lengthened(orbit: Orbit, divergence: float) -> Orbit:
     """A poor map leaves wide tails that warm-up has hardly seen, and a short orbit only diffuses in them."""
-    least = QUARTER_TURN * (3 - 2 / (1 + divergence / _POOR_FIT))
-    return _timed(least, orbit.nuts_share) if 0 < orbit.duration < least else orbit
+    least = QUARTER_TURN * (_MOST_LENGTHENING - (_MOST_LENGTHENING - 1) / (1 + divergence / _POOR_FIT))
+    return timed(least, orbit.nuts_share) if 0 < orbit.duration < least else orbit
 
 
 def final_orbit(trial: Orbit, jumps: Jumps | None) -> Orbit:
-    """The kind of orbit that mixed better for its cost in a trial. NUTS is the safer, so it wins ties."""
-    if trial.nuts_share != _TRIAL_NUTS:
+    """NUTS is the safer kind of orbit, and so the incumbent. Timed ones must mix better for their cost."""
+    nuts, others = (jumps.only(jumps.by_nuts), jumps.only(~jumps.by_nuts)) if jumps else (None, None)
+    if trial.nuts_share != TRIAL_NUTS or nuts is None or others is None:
         return trial
-    nuts, timed = (jumps.only(jumps.by_nuts), jumps.only(~jumps.by_nuts)) if jumps else (None, None)
-    if nuts is None or timed is None:
-        return trial
-    if cost(nuts) < 1.2 * cost(timed):
+    if not mixes_better(others, nuts):
         return REFINED_NUTS
-    return trial._replace(nuts_share=_LEAST_NUTS) if effective_share(timed) > 0.5 else trial
+    # Where timed orbits leave draws more alike than not, they may well stick, and NUTS keeps its share.
+    return trial._replace(nuts_share=LEAST_NUTS) if effective_share(others) > 1 / 2 else trial

@@ -7,7 +7,7 @@ import numpy as np
 
 from unfunnel.arrays import Floats
 from unfunnel.jit import hot
-from unfunnel.kernel.system import copy, dot
+from unfunnel.kernel.vectors import add, copy, dot
 
 _LONGEST, _SHORTEST, _MOST_NUMBERS = 24, 5, 500_000
 
@@ -29,12 +29,6 @@ class Memory(NamedTuple):
 def new_memory(dim: int) -> Memory:
     moves, falls, work = np.zeros((3, min(_LONGEST, 2 * dim + 2, max(_SHORTEST, _MOST_NUMBERS // dim)), dim))
     return Memory(moves, falls, np.ones(dim), np.zeros((2, dim)), work, np.zeros(len(moves)))
-
-
-@hot
-def add(target: Floats, amount: float, source: Floats) -> None:
-    for i in range(len(target)):
-        target[i] += amount * source[i]
 
 
 @hot

@@ -1,32 +1,27 @@
-"""Warm-up from start to finish: climb, settle, pool, freeze.
-
-Every decision falls at a fixed count of transitions, so nothing depends on threads or timing.
-"""
+"""The native engine's warm-up, and what it hands to sampling."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import numpy as np
-
-from unfunnel.kernel.chain import Chain, Draws
-from unfunnel.kernel.layers import Map
+from unfunnel.kernel.chain import Chain
 from unfunnel.kernel.orbit import Orbit
+from unfunnel.maps.map import Map
 from unfunnel.models.contract import Model
-from unfunnel.warmup.climb import Site
-from unfunnel.warmup.ensemble import Ensemble, Runner
+from unfunnel.warmup.ensemble import Ensemble, RandomStates, Runner
 from unfunnel.warmup.methods import HMC, NUTS
-from unfunnel.warmup.pool import Pool
-from unfunnel.warmup.settle import RandomStates, begin, begin_under, settle
+from unfunnel.warmup.optimise import Site
+from unfunnel.warmup.stages import Stage, Warmup
 
 
 class Tuning(NamedTuple):
-    """What warm-up hands to sampling. `notes` are (kind, sentence) pairs for the user."""
+    """`notes` are (kind, sentence) pairs for the user."""
 
     map: Map
     orbit: Orbit
     chains: list[Chain]
     transitions: int
     notes: list[tuple[str, str]]
+    stages: Sequence[Stage] = ()
 
 
 def warm_up(
@@ -37,16 +32,12 @@ def warm_up(
     method: NUTS | HMC | None,
     length: int | None,
     earlier_map: Map | None = None,
+    earlier_divergence: float = 0.0,
 ) -> Tuning:
     """Tune for exactly `length` transitions a chain, or, where that is None, until tuned."""
-    ensemble = Ensemble(model, run, method, length)
-    recent: list[Draws] = []
-    # Overflow and NaN are expected in the fits. A candidate that holds any is dropped.
-    with np.errstate(all="ignore"):
-        if earlier_map is not None and begin_under(ensemble, earlier_map, sites, random_states):
-            map = earlier_map
-        else:
-            map, recent = settle(ensemble, begin(ensemble, sites, random_states))
-        map, orbit = Pool(ensemble, map).tune(recent)
+    ensemble = Ensemble(model, run, method, sites, random_states, optimises=length != 0)
+    reused = earlier_map is not None and ensemble.begin_under(earlier_map)
+    warmup = Warmup(ensemble, length, method.metric if method else None)
+    warmup.run(earlier_divergence if reused else None)
     chains = [chain._replace(transitions=0) for chain in ensemble.chains]
-    return Tuning(map, orbit, chains, ensemble.spent, ensemble.notes)
+    return Tuning(ensemble.map, ensemble.orbit, chains, ensemble.spent, warmup.notes, warmup.stages)

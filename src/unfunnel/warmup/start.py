@@ -10,7 +10,7 @@ from unfunnel.arrays import Floats, Integers
 from unfunnel.errors import InputError
 from unfunnel.models.contract import Evaluator, Model
 from unfunnel.models.faults import blamed_data
-from unfunnel.warmup.climb import Site
+from unfunnel.warmup.optimise import Site
 
 #: Stan's hundred tries, and then ever closer to the model's default. Far from it, a large correlation
 #: matrix is singular to rounding, and a long product overflows.
@@ -94,7 +94,7 @@ def check_gradient(model: Model, probe: Probe, site: Site, rng: np.random.Genera
     """Compare the gradient with differences of the density: two calls, unless they disagree."""
     if not model.may_have_wrong_gradient:
         return
-    if not (found := _mismatch(probe, site.position, site.level[0], site.gradient, rng)):
+    if not (found := _mismatch(probe, site.position, site.log_density[0], site.gradient, rng)):
         return
     calm = model.random_start(rng, _CALM_SPREAD)
     level, gradient = probe(calm)

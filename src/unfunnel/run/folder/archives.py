@@ -13,21 +13,24 @@ from unfunnel.errors import InputError, RunError, UnfunnelError
 from unfunnel.files.staging import sync
 from unfunnel.kernel.chain import Chain, Draws
 from unfunnel.kernel.integrator import Integrator
-from unfunnel.kernel.layers import Map
 from unfunnel.kernel.orbit import Orbit
-from unfunnel.kernel.storage import map_from_arrays, map_to_arrays
+from unfunnel.maps.map import Map, read_map
 from unfunnel.run.collector import Digest
 from unfunnel.run.state import Start, State
-from unfunnel.warmup.climb import Site
+from unfunnel.warmup.optimise import Site
 from unfunnel.warmup.schedule import Tuning
+from unfunnel.warmup.stages import Stage
 
 #: Marks a file that is still being written. Zarr uses the same suffix.
 UNFINISHED = ".partial"
 
 #: The only classes that a file can name. None does more than hold its fields.
 _KINDS: dict[str, Any] = {
-    kind.__name__: kind for kind in (Chain, Digest, Draws, Integrator, Orbit, Site, Start, State, Tuning)
+    kind.__name__: kind
+    for kind in (Chain, Digest, Draws, Integrator, Orbit, Site, Stage, Start, State, Tuning)
 }
+#: Fields of version 1, by class, and their names today.
+_RENAMED = {("Site", "level"): "log_density"}
 
 
 def save(path: Path, value: Any) -> None:
@@ -87,7 +90,7 @@ def _packed(value: Any, arrays: dict[str, NDArray[Any]]) -> Any:
         arrays[name := str(len(arrays))] = value
         return {"array": name}
     if isinstance(value, Map):
-        return {"Map": _packed(map_to_arrays(value), arrays)["dict"]}
+        return {"Map": _packed({name: array for name, (_, array) in value.stored().items()}, arrays)["dict"]}
     if type(value).__name__ in _KINDS:
         fields = value._asdict() if hasattr(value, "_asdict") else vars(value)
         return {type(value).__name__: _packed(fields, arrays)["dict"]}
@@ -109,7 +112,7 @@ def _unpacked(outline: Any, arrays: Any) -> Any:
         return arrays[content]
     if kind == "tuple":
         return tuple(_unpacked(content, arrays))
-    fields = {name: _unpacked(item, arrays) for name, item in content.items()}
+    fields = {_RENAMED.get((kind, name), name): _unpacked(item, arrays) for name, item in content.items()}
     if kind == "Map":
-        return map_from_arrays(fields)
+        return read_map(fields)
     return fields if kind == "dict" else _KINDS[kind](**fields)

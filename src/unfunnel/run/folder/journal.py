@@ -14,6 +14,7 @@ import numpy as np
 
 from unfunnel.files.staging import sync
 from unfunnel.kernel.orbit import RECORD
+from unfunnel.maps.map import Map
 from unfunnel.run.folder.archives import load, save, writing
 
 
@@ -47,7 +48,9 @@ class Journal:
 
 
 def _feed(digest: Any, value: Any) -> None:
-    if isinstance(value, list | tuple):
+    if isinstance(value, Map):
+        _feed(digest, list(value.stored().items()))
+    elif isinstance(value, list | tuple):
         digest.update(f"{type(value).__name__}{len(value)}".encode())
         for item in value:
             _feed(digest, item)

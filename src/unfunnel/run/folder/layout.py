@@ -173,7 +173,13 @@ class Folder:
             | groups
             | inner_groups(unconstrained_of(state, state.count), self._coordinates)
         )
-        attrs = run_attrs(self.settings, state.gradients, state.tuning.transitions, [*state.notes, *ending])
+        attrs = run_attrs(
+            self.settings,
+            state.gradients,
+            state.tuning.transitions,
+            [*state.notes, *ending],
+            state.tuning.stages,
+        )
         return tree_of(groups, self._header["attrs"] | attrs)
 
     def read_header(self) -> Start:

@@ -8,12 +8,12 @@ from typing import NamedTuple
 import numpy as np
 
 from unfunnel.arrays import Floats
-from unfunnel.kernel.layers import FACTOR, NONE
-from unfunnel.warmup.funnels.regression import Columns, Fit, regress
+from unfunnel.maps.funnels.regression import Columns, Fit, regress
+from unfunnel.maps.funnels.tables import FACTOR, NONE
 
 
 class Factor(NamedTuple):
-    """A row of `layers.FACTOR`."""
+    """A row of `tables.FACTOR`."""
 
     parent: int
     second_parent: int = NONE

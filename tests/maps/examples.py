@@ -3,7 +3,11 @@
 import numpy as np
 from hypothesis import strategies as st
 
-from unfunnel.kernel.layers import CHILD, FACTOR, NONE, TERM, Affine, Funnels, Map, Shapes, identity_map
+from unfunnel.maps.affine import Affine
+from unfunnel.maps.funnels.layer import Funnels
+from unfunnel.maps.funnels.tables import CHILD, FACTOR, NONE, TERM
+from unfunnel.maps.map import map_of
+from unfunnel.maps.shapes.layer import Shapes
 
 
 def random_map(seed, dim, rank, n_shapes, n_children):
@@ -18,7 +22,7 @@ def random_map(seed, dim, rank, n_shapes, n_children):
         left_tail=rng.uniform(0, 0.1, n_shapes) * (np.arange(n_shapes) != 2),
         right_tail=rng.uniform(0, 0.1, n_shapes),
     )
-    return Map(affine, shapes, _random_funnels(rng, dim, n_children))
+    return map_of(affine, shapes, _random_funnels(rng, dim, n_children))
 
 
 def _random_funnels(rng, dim, n_children):
@@ -50,7 +54,7 @@ def full_map(dim):
 def curve_map(skew, tail):
     """One coordinate, through the shape layer alone."""
     shapes = Shapes(np.array([0]), *np.array([[0.0], [1.0], [skew], [tail], [tail]]))
-    return identity_map(1)._replace(shapes=shapes)
+    return map_of(Affine.identity(1), shapes)
 
 
 @st.composite
@@ -61,8 +65,10 @@ def maps(draw):
 
 
 def slow_forward(map, whitened):
-    """The formulas in the docstrings of `kernel.layers`, as they are written there."""
-    (centre, scale, basis, stretch), shapes, (origin, children, factors, terms) = map
+    """The formulas in the docstrings of the layers, as they are written there."""
+    (centre, scale, basis, stretch), shapes, (origin, children, factors, terms) = (
+        vars(each).values() for each in map.layers
+    )
     y = centre + scale * (whitened + basis.T @ ((stretch - 1) * (basis @ whitened)))
     for i, shift, size, skew, left_tail, right_tail in zip(*shapes, strict=True):
         tail = left_tail if y[i] < 0 else right_tail

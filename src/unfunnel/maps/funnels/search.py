@@ -13,13 +13,13 @@ from collections.abc import Iterator
 import numpy as np
 
 from unfunnel.arrays import Floats
-from unfunnel.kernel.layers import CHILD, NONE, TERM, Funnels
-from unfunnel.warmup.affine import Sample
-from unfunnel.warmup.funnels.child import Conditional, Factor, factor_table
-from unfunnel.warmup.funnels.families import LARGE_FAMILY, Families
-from unfunnel.warmup.funnels.pilot import Pilot, fly_pilots
-from unfunnel.warmup.funnels.regression import Columns, straighten
-from unfunnel.warmup.funnels.screen import is_promising
+from unfunnel.maps.funnels.child import Conditional, Factor, factor_table
+from unfunnel.maps.funnels.families import LARGE_FAMILY, Families
+from unfunnel.maps.funnels.pilot import Pilot, fly_pilots
+from unfunnel.maps.funnels.regression import Columns, straighten
+from unfunnel.maps.funnels.screen import is_promising
+from unfunnel.maps.funnels.tables import CHILD, NONE, TERM, Plan
+from unfunnel.maps.sample import Sample
 
 LEAST_ROWS = 40
 _MOST_LOCATIONS = 12
@@ -32,8 +32,8 @@ def most_rows(dim: int) -> int:
     return min(max(200_000 // dim, 300), 800)
 
 
-def fit_funnels(sample: Sample) -> Funnels:
-    """The layer that best straightens these draws. It may have no children."""
+def fit_funnels(sample: Sample) -> Plan:
+    """The layer's arrays that best straighten these draws. There may be no children."""
     count, dim = sample.positions.shape
     rows = np.linspace(0, count - 1, min(count, most_rows(dim))).astype(int)
     origin = sample.positions.mean(axis=0)
@@ -119,7 +119,7 @@ def _straighten(columns: Columns, spreads: Floats, conditional: Conditional) -> 
     return False
 
 
-def _assemble(origin: Floats, conditionals: list[Conditional]) -> Funnels:
+def _assemble(origin: Floats, conditionals: list[Conditional]) -> Plan:
     """The last to be whitened is the first to be drawn. Equal factors are computed once."""
     numbers: dict[Factor, int] = {}
     children: list[tuple[int, ...]] = []
@@ -133,4 +133,4 @@ def _assemble(origin: Floats, conditionals: list[Conditional]) -> Funnels:
             (conditional.child, first, first + conditional.fit.n_precision, len(terms), len(numbers))
         )
     factors = np.array(factor_table(tuple(numbers)))
-    return Funnels(origin, np.array(children, CHILD), factors, np.array(terms, TERM))
+    return Plan(origin, np.array(children, CHILD), factors, np.array(terms, TERM))

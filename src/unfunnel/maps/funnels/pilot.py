@@ -12,9 +12,9 @@ from typing import NamedTuple
 import numpy as np
 
 from unfunnel.arrays import Floats
-from unfunnel.warmup.funnels.child import Conditional, Factor, fit_child
-from unfunnel.warmup.funnels.regression import STRICT, USUAL, Columns
-from unfunnel.warmup.funnels.screen import Trends, likely_bends, likely_locations, trends
+from unfunnel.maps.funnels.child import Conditional, Factor, fit_child
+from unfunnel.maps.funnels.regression import STRICT, USUAL, Columns
+from unfunnel.maps.funnels.screen import Trends, likely_bends, likely_locations, trends
 
 # A correlation is clear beyond this many standard errors.
 _CLEAR = 4.0

@@ -10,10 +10,9 @@ from typing import NamedTuple
 import numpy as np
 
 from unfunnel.arrays import Flags, Floats, Integers
-from unfunnel.jit import compiled, hot
-from unfunnel.kernel.funnel import factor_slopes, factor_value
-from unfunnel.kernel.layers import NONE, TERM
-from unfunnel.kernel.system import dot
+from unfunnel.jit import compiled, hot, inlined
+from unfunnel.kernel.vectors import dot
+from unfunnel.maps.funnels.tables import NONE, TERM, factor_slopes, factor_value
 
 #: How many squared standard errors from 0 a term must be to stay.
 KEEP_ALL, USUAL, STRICT = 0.0, 15.0, 30.0
@@ -44,7 +43,7 @@ class Fit(NamedTuple):
     strains: Floats
 
 
-@compiled
+@inlined
 def _factor_values(offsets: Floats, factors: np.ndarray) -> Floats:
     values = np.ones((len(factors) + 1, offsets.shape[1]))
     for index in range(len(factors)):
@@ -81,7 +80,7 @@ def _offer_terms(
     return count
 
 
-@compiled
+@hot
 def _sweep(table: Floats, pivot: int, sign: float) -> None:
     """Bring a regressor in (`sign` 1) or take it out (−1). The last column then holds the coefficients."""
     inverse, row = 1.0 / table[pivot, pivot], table[pivot]
@@ -97,7 +96,7 @@ def _sweep(table: Floats, pivot: int, sign: float) -> None:
     row[pivot] = -inverse
 
 
-@compiled
+@inlined
 def _solve(products: Floats, kept: Flags) -> Floats:
     table = products.copy()
     for index in range(len(kept)):
@@ -136,7 +135,7 @@ def _precision_and_pull(
             total[row] += amount * factor[row] * location[row]
 
 
-@compiled
+@inlined
 def _normal_equations(
     columns: Columns, child: int, terms: np.ndarray, values: Floats, weights: Floats
 ) -> tuple[Floats, Floats]:

@@ -6,9 +6,9 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from unfunnel.arrays import Floats
-from unfunnel.kernel.layers import NONE
-from unfunnel.warmup.funnels.child import Factor, Scales, factor_table, roots
-from unfunnel.warmup.funnels.regression import KEEP_ALL, Columns, Fit, regress
+from unfunnel.maps.funnels.child import Factor, Scales, factor_table, roots
+from unfunnel.maps.funnels.regression import KEEP_ALL, Columns, Fit, regress
+from unfunnel.maps.funnels.tables import NONE
 
 # A change must raise twice the log likelihood by this much, and explain this share of the gradient.
 _SIGNIFICANT, _WORTHWHILE = 12.0, 1e-6

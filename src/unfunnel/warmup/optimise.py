@@ -15,11 +15,11 @@ from numpy.typing import NDArray
 from unfunnel.arrays import Flags, Floats, Integers
 from unfunnel.jit import compiled, hot
 from unfunnel.kernel.chain import generator_at, state_of
-from unfunnel.kernel.system import call_model, copy, dot
+from unfunnel.kernel.system import call_model
+from unfunnel.kernel.vectors import add, copy, dot
 from unfunnel.models.calling import Density
 from unfunnel.warmup.quasi_newton import (
     Memory,
-    add,
     draw_offset,
     entropy,
     new_memory,
@@ -42,7 +42,7 @@ class Site(NamedTuple):
 
     position: Floats
     gradient: Floats
-    level: Floats
+    log_density: Floats
 
 
 class _Best(NamedTuple):
@@ -68,7 +68,7 @@ class _Path(NamedTuple):
     free: Floats
 
 
-class Climb(NamedTuple):
+class Optimise(NamedTuple):
     """A job: find where a chain should begin, and a first guess at each coordinate's scale."""
 
     site: Site
@@ -110,7 +110,7 @@ def _clone(site: Site) -> Site:
 
 def _divers(best: _Best, end: Site) -> Flags:
     """The coordinates that gave much of a large rise with no better ELBO, as a log scale does down a neck."""
-    rise = end.level[0] - best.iterate.level[0]
+    rise = end.log_density[0] - best.iterate.log_density[0]
     # Its children gain too, but with tiny moves.
     far = np.abs(end.position - best.iterate.position) > 1
     return far & (best.gains > 0.05 * rise) & (rise > 0.5 * len(best.gains) + 10)
@@ -120,7 +120,7 @@ def _divers(best: _Best, end: Site) -> Flags:
 def _copy_site(source: Site, target: Site) -> None:
     copy(source.position, target.position)
     copy(source.gradient, target.gradient)
-    target.level[0] = source.level[0]
+    target.log_density[0] = source.log_density[0]
 
 
 @hot
@@ -129,7 +129,7 @@ def _visit(path: _Path) -> bool:
     site = path.trial
     return (
         math.isfinite(dot(site.position, site.position))
-        and call_model(path.density, path.signals, site.position, site.level, site.gradient)
+        and call_model(path.density, path.signals, site.position, site.log_density, site.gradient)
         and math.isfinite(dot(site.gradient, site.gradient))
     )
 
@@ -145,7 +145,7 @@ def _line_search(path: _Path, direction: Floats, length: float) -> bool:
         if not _visit(path):
             high, length = length, low + 0.2 * (length - low)
             continue
-        rise = trial.level[0] - here.level[0]
+        rise = trial.log_density[0] - here.log_density[0]
         if rise < 1e-4 * length * slope:
             peak = 0.5 * slope * length / (slope * length - rise)
             high, length = length, low + min(max(peak, 0.1), 0.5) * (length - low)
@@ -166,16 +166,16 @@ def _judge(path: _Path, memory: Memory, count: int, rng: np.random.Generator, be
     width, drops, good = 1.0, 0.0, 0
     for _ in range(_MOST_ELBO_DRAWS):
         draw_offset(memory, count, rng, width, trial.position)
-        expected = here.level[0] + dot(here.gradient, trial.position)
+        expected = here.log_density[0] + dot(here.gradient, trial.position)
         add(trial.position, 1.0, here.position)
-        drop = abs(expected - trial.level[0]) if _visit(path) else math.inf
+        drop = abs(expected - trial.log_density[0]) if _visit(path) else math.inf
         drops, good = drops + drop, good + 1
         if drop > 2.0 * dim + 10.0:
             width, drops, good = width * max(math.sqrt(dim / drop), 0.1), 0.0, 0
         if good == _ELBO_DRAWS:
             break
     width *= math.sqrt(min(0.5 * dim * good / drops, 1.0))
-    elbo = _TEMPER * here.level[0] + entropy(memory, count) + dim * math.log(width)
+    elbo = _TEMPER * here.log_density[0] + entropy(memory, count) + dim * math.log(width)
     if good == _ELBO_DRAWS and elbo > best.elbo[0]:
         best.elbo[0] = elbo
         _copy_site(here, best.iterate)
@@ -186,7 +186,7 @@ def _judge(path: _Path, memory: Memory, count: int, rng: np.random.Generator, be
 
 @compiled
 def _follow(path: _Path, memory: Memory, rng: np.random.Generator, best: _Best) -> None:
-    """Climb from the position in `path.trial`."""
+    """Go uphill from the position in `path.trial`."""
     here, trial, dim = path.here, path.trial, len(path.free)
     if not _visit(path):
         return
@@ -212,6 +212,8 @@ def _follow(path: _Path, memory: Memory, rng: np.random.Generator, best: _Best) 
             next_look = iteration + 2 + iteration // 6
             _judge(path, memory, count, rng, best)
             # So large a rise with no better ELBO is a dive.
-            finished |= iteration > 20 and here.level[0] - best.iterate.level[0] > 3.0 * dim + 20.0
+            finished |= (
+                iteration > 20 and here.log_density[0] - best.iterate.log_density[0] > 3.0 * dim + 20.0
+            )
         if finished:
             return

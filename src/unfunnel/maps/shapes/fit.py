@@ -1,4 +1,4 @@
-"""The shape layer: a curve for each coordinate that is clearly skewed or heavy-tailed.
+"""The fit of a curve to each coordinate that is clearly skewed or heavy-tailed.
 
 A shape is fitted as five numbers: its centre, log scale, skew, left tail and right tail.
 """
@@ -7,12 +7,11 @@ import math
 
 import numpy as np
 
-from unfunnel.arrays import Flags, Floats
-from unfunnel.jit import compiled, hot
-from unfunnel.kernel.curve import curve, invert_curve
-from unfunnel.kernel.layers import Shapes
-from unfunnel.kernel.system import copy
-from unfunnel.warmup.affine import Sample, scale_sample
+from unfunnel.arrays import Flags, Floats, Integers
+from unfunnel.jit import compiled, hot, inlined
+from unfunnel.kernel.vectors import copy
+from unfunnel.maps.sample import Sample, scale_sample
+from unfunnel.maps.shapes.curve import curve, invert_curve
 
 _CENTRE, _LOG_SCALE, _SKEW, _LEFT, _RIGHT = range(5)
 _SIZE = 5
@@ -24,17 +23,20 @@ _ROUNDS, _NUDGE = 6, 1e-4
 _QUANTILES, _OUTERMOST = 60, 12
 
 
-def fit_shapes(sample: Sample) -> Shapes:
+def fit_shapes(sample: Sample) -> tuple[Integers, list[Floats]]:
+    """The coordinates that need a curve, and their centres, scales, skews, left tails and right tails."""
     scaled = scale_sample(sample, np.ones(sample.positions.shape[1]))
     offsets, gradients = scaled.sample.positions, scaled.sample.gradients + scaled.mean_gradient
     suspects = np.flatnonzero(_is_bent(offsets, gradients) | _has_wild_draws(offsets))
+    if not len(suspects):
+        return suspects, []
     guesses = _guess_shapes(offsets.T[suspects])
     offsets, gradients, weights = _summarise(offsets.T[suspects], gradients.T[suspects])
     fits = _fit_curves(np.ascontiguousarray(offsets), np.ascontiguousarray(gradients), weights, guesses)
     kept = fits[:, _SIZE] > _WORTHWHILE
     chosen, (centre, log_scale, *form) = suspects[kept], fits[kept, :_SIZE].T.copy()
     scale = scaled.scale[chosen]
-    return Shapes(chosen, scaled.mean[chosen] + scale * centre, scale * np.exp(log_scale), *form)
+    return chosen, [scaled.mean[chosen] + scale * centre, scale * np.exp(log_scale), *form]
 
 
 def _has_wild_draws(offsets: Floats) -> Flags:
@@ -86,7 +88,7 @@ def _is_bent(offsets: Floats, gradients: Floats) -> Flags:
     return (gain > _SIGNIFICANT * rest / len(left)) & (gain > _WORTHWHILE * len(left))
 
 
-@compiled
+@hot
 def _misfit(offsets: Floats, gradients: Floats, weights: Floats, shape: Floats, values: Floats) -> float:
     """The mean square of `v + g` under a shape. `values` holds guesses at `v`, and is updated."""
     scale, total = math.exp(shape[_LOG_SCALE]), 0.0
@@ -120,7 +122,7 @@ def _fill_slopes(value: float, gradient: float, shape: Floats, slopes: Floats) -
     slopes[_SIZE] = -(value + base)
 
 
-@compiled
+@inlined
 def _newton_move(gradients: Floats, weights: Floats, shape: Floats, values: Floats) -> Floats:
     system, slopes = np.zeros((_SIZE, _SIZE + 1)), np.empty(_SIZE + 1)
     for row in range(len(values)):

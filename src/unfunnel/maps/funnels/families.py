@@ -7,10 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from unfunnel.arrays import Floats
-from unfunnel.warmup.funnels.child import Conditional, Factor, Scales, fit_child, roots
-from unfunnel.warmup.funnels.pilot import Pilot, one_for_each_parent
-from unfunnel.warmup.funnels.regression import KEEP_ALL, USUAL, Columns
-from unfunnel.warmup.funnels.scales import ScaleSearch
+from unfunnel.maps.funnels.child import Conditional, Factor, Scales, fit_child, roots
+from unfunnel.maps.funnels.pilot import Pilot, one_for_each_parent
+from unfunnel.maps.funnels.regression import KEEP_ALL, USUAL, Columns
+from unfunnel.maps.funnels.scales import ScaleSearch
 
 # A factor is mild if it changes by less than this many e-folds for a standard deviation of its parent.
 _MILD = 0.7

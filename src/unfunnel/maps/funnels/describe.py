@@ -6,21 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from unfunnel.arrays import Floats
-from unfunnel.kernel.layers import NONE, Funnels, Map, identity_map
-from unfunnel.warmup.affine import Sample
-from unfunnel.warmup.funnels.search import fit_funnels
+from unfunnel.maps.funnels.tables import NONE, Plan
+from unfunnel.maps.layer import Funnel
 
 # A funnel is of real size if some child's precision changes by this many e-folds along the draws.
 _REAL_SIZE = 2.0
-
-
-class Funnel(NamedTuple):
-    """The children's precision goes with `exp(exponent · x[scale])`, and they gather around `locations`."""
-
-    scale: int
-    exponent: float
-    children: tuple[int, ...]
-    locations: tuple[int, ...]
 
 
 class _Member(NamedTuple):
@@ -30,17 +20,8 @@ class _Member(NamedTuple):
     locations: set[int]
 
 
-def fit_funnel_layer(positions: Floats, gradients: Floats) -> Map:
-    """A map of the funnel layer alone, fitted to any draws, of shape (chain, draw, coordinate)."""
-    dim = positions.shape[-1]
-    with np.errstate(all="ignore"):
-        funnels = fit_funnels(Sample(positions.reshape(-1, dim), gradients.reshape(-1, dim)))
-    return identity_map(dim)._replace(funnels=funnels)
-
-
-def funnels_in(map: Map, positions: Floats) -> list[Funnel]:
+def funnels_in(layer: Plan, positions: Floats) -> list[Funnel]:
     """The funnels of real size over these draws, the largest first."""
-    layer = map.funnels
     if not len(layer.children) or not positions.size:
         return []
     parents = np.unique(np.concatenate([layer.factors["parent"], layer.factors["second_parent"]]))
@@ -63,7 +44,7 @@ def funnels_in(map: Map, positions: Floats) -> list[Funnel]:
     return [funnel for _, funnel in sorted(found, reverse=True)]
 
 
-def _members(layer: Funnels, ends: dict[int, list[float]]) -> dict[tuple[int, bool], list[_Member]]:
+def _members(layer: Plan, ends: dict[int, list[float]]) -> dict[tuple[int, bool], list[_Member]]:
     """The children of each scale parent, apart for the two signs of the exponent."""
     factors, terms = layer.factors.tolist(), layer.terms.tolist()
     members = defaultdict(list)

@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 
 import unfunnel as uf
-from unfunnel.kernel.layers import identity_map
-from unfunnel.kernel.transform import whiten
-from unfunnel.warmup.affine import Sample, assemble, directions, scale_sample, whiten_affine
-from unfunnel.warmup.describe import funnels_in
-from unfunnel.warmup.funnels.screen import is_promising
-from unfunnel.warmup.funnels.search import fit_funnels
+from unfunnel.maps.affine import Affine
+from unfunnel.maps.directions import directions
+from unfunnel.maps.funnels.layer import Funnels
+from unfunnel.maps.funnels.screen import is_promising
+from unfunnel.maps.funnels.search import fit_funnels
+from unfunnel.maps.sample import Sample, scale_sample
 
 ROWS = 300
 
@@ -40,21 +40,20 @@ class Hierarchy:
 
 
 def search(sample):
-    """Fit to the first half. Returns the map, and `‖z + g‖²` on the second under the best affine layer."""
+    """Fit to the first half. Returns the layer, and `‖z + g‖²` on the second under the best affine layer."""
     with np.errstate(all="ignore"):
-        layer = fit_funnels(sample.rows(slice(ROWS)))
+        layer = Funnels(*fit_funnels(sample.rows(slice(ROWS))))
     dim = sample.positions.shape[1]
-    map = identity_map(dim)._replace(funnels=layer)
-    scaled = scale_sample(inner := Sample(*whiten(map, *sample.rows(slice(ROWS, None)))), np.ones(dim))
-    white = whiten_affine(assemble(scaled, *directions(scaled.sample)), inner)
-    return map, np.square(np.add(*white)).sum(axis=1)
+    scaled = scale_sample(inner := Sample(*layer.whiten(*sample.rows(slice(ROWS, None)))[:2]), np.ones(dim))
+    white = Affine.along(scaled, *directions(scaled.sample)).whiten(*inner)[:2]
+    return layer, np.square(np.add(*white)).sum(axis=1)
 
 
 def straightened(sample):
     """The funnels found, by scale, once they are seen to leave a nearly normal density."""
-    map, misfits = search(sample)
+    layer, misfits = search(sample)
     assert np.quantile(misfits, 0.9) < 0.5
-    return {funnel.scale: funnel for funnel in funnels_in(map, sample.positions)}
+    return {funnel.scale: funnel for funnel in layer.funnels(sample.positions)}
 
 
 def exact_sample(target, rng):
@@ -118,8 +117,8 @@ def test_a_product_of_a_global_and_a_local_scale(seed):
 
 def test_centred_eight_schools_where_the_data_compete_with_the_scale(seed):
     sample = exact_sample(uf.targets.eight_schools(), np.random.default_rng(seed))
-    map, misfits = search(sample)
-    assert funnels_in(map, sample.positions) == [(1, pytest.approx(-2, rel=0.05), tuple(range(2, 10)), (0,))]
+    layer, misfits = search(sample)
+    assert layer.funnels(sample.positions) == [(1, pytest.approx(-2, rel=0.05), tuple(range(2, 10)), (0,))]
     # What is left is the skew of log(tau), which is the shape layer's to remove.
     assert np.median(misfits) < 0.5
 

@@ -1,0 +1,1 @@
+"""The shape layer: a curve for each skewed or heavy-tailed coordinate."""

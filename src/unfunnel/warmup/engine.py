@@ -1,0 +1,65 @@
+"""What warm-up needs of an engine. The engines differ only in how they advance chains."""
+
+from typing import NamedTuple, Protocol
+
+from unfunnel.arrays import Floats, Integers
+from unfunnel.maps.map import Map
+from unfunnel.maps.sample import Sample
+from unfunnel.models.contract import Model
+
+
+class Trace(NamedTuple):
+    """A window's draws, perhaps thinned, by chain and draw."""
+
+    positions: Floats
+    gradients: Floats
+    log_densities: Floats
+
+    def of(self, chosen: object) -> "Trace":
+        return Trace(*(part[chosen] for part in self))  # type: ignore[call-overload]
+
+    @property
+    def sample(self) -> Sample:
+        return Sample(*(part.reshape(-1, part.shape[-1]) for part in self[:2]))
+
+
+class Engine(Protocol):
+    model: Model
+    #: The map that the chains are under.
+    map: Map
+    #: The transitions that each chain has made.
+    spent: int
+
+    @property
+    def gradients(self) -> int:
+        """All that the run has taken so far."""
+
+    def optimise(self) -> None:
+        """Take the chains from their starts to where the mass is likely to be."""
+
+    def settle(self, budget: float) -> Trace | None:
+        """Let the chains fall into the posterior, in at most `budget` transitions. Returns the last draws."""
+
+    def window_length(self, usual: int) -> int:
+        """The transitions that tell as much as `usual` would of four chains."""
+
+    def advance(self, count: int, trust: int) -> Trace:
+        """Make transitions, tuning the step. `trust` grows from 0 as the map gets less likely to be poor."""
+
+    def adopt(self, map: Map) -> bool:
+        """Move the chains to a map, unless it is not finite or not invertible where they are."""
+
+    def retune(self, divergence: float, gain: float) -> None:
+        """Suit the step and the orbit to the map, whose divergence is `gain` times less than the last's."""
+
+    def restart(self, lost: Integers, donors: Integers) -> None:
+        """Move some chains of the latest trace to others' places."""
+
+    def probe(self, positions: Floats) -> Floats:
+        """As `maps.layer.Probe`."""
+
+    def freeze(self, count: int | None, plain: Map | None) -> None:
+        """Fix the step and the orbit, in `count` transitions, or for None in as many as that takes.
+
+        `plain` is a simpler map, to be tried if draws are dear under the present one.
+        """

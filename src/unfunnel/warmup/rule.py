@@ -1,0 +1,44 @@
+"""The one rule that accepts a change, be it a layer, a rank or an orbit."""
+
+import math
+
+import numpy as np
+
+from unfunnel.arrays import Floats
+from unfunnel.maps.map import Map
+
+#: Below this divergence one step a draw is accepted nearly always, so there is nothing left to gain.
+NEGLIGIBLE = 0.05
+#: Below this one a map is exact but for round-off, in the tails as in the bulk.
+EXACT = 1e-6
+# The steps that a draw takes grow as about this power of the divergence.
+_STEPS_POWER = 0.4
+# A model's gradient is mostly dearer than its counts suggest, so a step's counted cost is damped.
+_COST_POWER = 0.3
+# Nanoseconds for a call of a model, for each coordinate, and for each value of its data.
+_CALL_COST, _COORDINATE_COST, _DATUM_COST = 1000, 10, 3
+
+
+def wins(candidate: Floats, incumbent: Floats) -> bool:
+    """Whether the candidate saves more than the standard error of the saving.
+
+    Both hold what a draw would cost, in pairs, on draws that neither side was fitted to.
+    """
+    if not np.isfinite(incumbent).all() or not np.isfinite(candidate).all():
+        return bool(np.isfinite(candidate).all())
+    savings = incumbent - candidate
+    return len(savings) > 1 and bool(savings.mean() > savings.std(ddof=1) / math.sqrt(len(savings)))
+
+
+def expenses(map: Map, residuals: Floats, data_size: int) -> Floats:
+    """What a draw would cost under a map, judged by each of its `‖z + g‖²`, in arbitrary units.
+
+    It rests on counts alone, so that draws do not depend on timing.
+    """
+    step = _CALL_COST + _COORDINATE_COST * map.dim + _DATUM_COST * data_size + map.cost
+    return (residuals + NEGLIGIBLE) ** _STEPS_POWER * step**_COST_POWER
+
+
+def divergence(residuals: Floats) -> float:
+    """A mean of `‖z + g‖²` through its fourth root: it feels the tails, but no wild draw swamps it."""
+    return float((residuals**0.25).mean() ** 4)

@@ -1,0 +1,220 @@
+"""Warm-up as a list of stages, for any engine.
+
+Every decision falls at a fixed count of transitions, so nothing depends on threads or timing.
+"""
+
+import enum
+import math
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from unfunnel.maps.layer import Layer
+from unfunnel.warmup.choice import Candidate, Chooser, Split, assess
+from unfunnel.warmup.engine import Engine, Trace
+from unfunnel.warmup.health import refuse_runaway, restart_stragglers
+from unfunnel.warmup.history import History
+from unfunnel.warmup.methods import Metric
+from unfunnel.warmup.rule import EXACT, NEGLIGIBLE
+
+
+class Search(enum.Enum):
+    """When a window's draws are searched for new layers, which costs as much as thousands of gradients."""
+
+    NEVER = enum.auto()
+    #: A strong funnel shows in few draws, and makes every window dear until it is found.
+    IF_FAR = enum.auto()
+    #: If the last refit was progress and much is left, or if the new draws have shown the map up.
+    IF_MOVING = enum.auto()
+    ALWAYS = enum.auto()
+    #: Also to better a layer that already fits well.
+    THOROUGHLY = enum.auto()
+
+
+class Window(NamedTuple):
+    """Advance every chain under one map, and then refit it. The length is that for four chains."""
+
+    transitions: int
+    search: Search = Search.NEVER
+
+
+#: The stages between settling and freezing. The last is repeated until the map stops improving.
+WINDOWS = (
+    Window(10),
+    Window(15, Search.IF_FAR),
+    Window(25, Search.ALWAYS),
+    Window(50, Search.IF_MOVING),
+    Window(100, Search.THOROUGHLY),
+    Window(150, Search.IF_MOVING),
+)
+#: This one shows whether an earlier fit's map still serves.
+RECHECK = Window(12)
+
+_MOST_WINDOWS = 14
+# The windows that must pass undisturbed before a linear map is trusted, or given up as the best there is.
+# A curved map must see the tails, and so needs them all.
+_ENOUGH_FOR_LINEAR, _ENOUGH_TO_GIVE_UP = 3, 5
+# Chains that were still on their way in go back to just before the first sure search.
+_AFTER_DISTURBANCE = 2
+#: Under this divergence a quarter turn gives a nearly independent draw.
+FITS_WELL = 0.5
+# Divergences for each coordinate: over the first much is left to gain, and over the second a map is far off.
+_MUCH_LEFT, _FAR = 0.02, 0.3
+# With few coordinates, this much in all is far off.
+_FAR_IN_ALL = 3
+# A change in the divergence by less than the first factor is no progress, and by the second a surprise.
+_PROGRESS, _SURPRISE = 1.3, 2
+# A linear map that has made no progress in this many refits is as good as it gets.
+_HOPELESS = 4
+# Of a warm-up of given length, settling may take the first share and freezing the second, within limits.
+_SETTLING_SHARE, _FREEZING_SHARE, _FREEZING_LIMITS = 1 / 2, 1 / 6, (5, 80)
+# A long one need not refit as often, so its windows are at least this share of all before them.
+_GROWTH = 1 / 3
+# Its last window takes in a remainder under this share of itself, and is left out if shorter than this.
+_STUB, _SHORTEST_WINDOW = 1 / 2, 8
+
+
+class Stage(NamedTuple):
+    """What a stage did, for the report. `divergence` and `layers` are those of the map that it left."""
+
+    name: str
+    transitions: int
+    gradients: int
+    divergence: float | None
+    layers: list[str]
+
+
+@dataclass
+class Warmup:
+    """`length` is the exact number of transitions, or None to go on until tuned. A `metric` pins the map.
+
+    `notes` are (kind, sentence) pairs for the user.
+    """
+
+    engine: Engine
+    length: int | None
+    metric: Metric | None = None
+    kinds: list[type[Layer]] | None = None
+    notes: list[tuple[str, str]] = field(default_factory=list)
+    stages: list[Stage] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self._chooser = Chooser(self.engine.model.data_size, self.engine.probe)
+        self._chooser.kinds = self.kinds or self._chooser.kinds
+        self._history = History()
+        #: That of the present map on the latest draws, and that of the map which they were drawn under.
+        self._divergence = self._divergence_before = math.inf
+        self._split: Split | None = None
+        #: Windows since the chains were last found on their way in, and refits since the last progress.
+        self._steady = self._stalls = 0
+
+    def run(self, earlier_divergence: float | None = None) -> None:
+        """All of warm-up. Given its divergence, the engine's map is an earlier fit's, to be rechecked."""
+        # Overflow and NaN are expected in the fits. A candidate that holds any loses.
+        with np.errstate(all="ignore"):
+            if earlier_divergence is None:
+                self._optimise()
+                self._settle()
+            elif self._still_fits(earlier_divergence) and self.length is None:
+                return self._freeze(self.engine.window_length(RECHECK.transitions))
+            for turn in range(_MOST_WINDOWS if self.length is None else self.length):
+                window = WINDOWS[min(self._steady, len(WINDOWS) - 1)]
+                if (self.length is None and self._is_tuned()) or not self._window(window, turn):
+                    break
+            return self._freeze(None if self.length is None else self.length - self.engine.spent)
+
+    def _optimise(self) -> None:
+        self.engine.optimise()
+        self._record("optimise")
+
+    def _settle(self) -> None:
+        if trace := self.engine.settle(math.inf if self.length is None else _SETTLING_SHARE * self.length):
+            self._refit(trace, Search.NEVER)
+        self._record("settle")
+
+    def _still_fits(self, earlier_divergence: float) -> bool:
+        self._divergence = earlier_divergence
+        self.engine.retune(earlier_divergence, 1.0)
+        self._window(RECHECK, len(WINDOWS))
+        return self._divergence_before < max(FITS_WELL, _SURPRISE * earlier_divergence)
+
+    def _window(self, window: Window, turn: int) -> bool:
+        """False if a warm-up of given length has no time for it."""
+        count = self._fitted(self.engine.window_length(window.transitions))
+        if count:
+            trace = self.engine.advance(count, max(self._steady, turn // 2))
+            self._steady += 1
+            self._refit(trace, window.search)
+            self._record("window")
+        return bool(count)
+
+    def _freeze(self, count: int | None) -> None:
+        plain = None
+        if count is None and self._split and not self.metric and self.engine.map.cost:
+            plain = self._chooser.classical(self._split, self.engine.map, "diagonal").map
+        self.engine.freeze(count, plain)
+        self._record("freeze")
+
+    def _refit(self, trace: Trace, search: Search) -> None:
+        engine, chooser = self.engine, self._chooser
+        refuse_runaway(engine.model, trace.sample)
+        sound = restart_stragglers(engine, trace, self.notes)
+        self._split = split = self._history.add(trace.of(sound), restarted=not sound.all())
+        if self._history.disturbed:
+            self._steady, self._stalls = min(self._steady, _AFTER_DISTURBANCE), 0
+            search = WINDOWS[self._steady - 1].search if self._steady else search
+        best = incumbent = assess(engine.map, split.held_out)
+        if self.metric:
+            challenger = chooser.classical(split, engine.map, self.metric)
+            best = challenger if engine.adopt(challenger.map) else incumbent
+        elif (searching := self._is_due(search, incumbent)) or incumbent.divergence > EXACT:
+            challenger = chooser.challenger(split, engine.map, searching, search is Search.THOROUGHLY)
+            best = (
+                challenger if chooser.beats(challenger, incumbent) and engine.adopt(challenger.map) else best
+            )
+        gain, self._divergence_before = _gain(incumbent, best), incumbent.divergence
+        self._divergence, self._stalls = best.divergence, 0 if gain > _PROGRESS else self._stalls + 1
+        engine.retune(best.divergence, gain)
+
+    def _is_due(self, search: Search, incumbent: Candidate) -> bool:
+        now, dim = incumbent.divergence, incumbent.map.dim
+        if search is Search.IF_FAR:
+            return now > max(_FAR * dim, _FAR_IN_ALL)
+        if search is Search.IF_MOVING:
+            return (not self._stalls and now > _MUCH_LEFT * dim) or now > _SURPRISE * self._divergence
+        return search is not Search.NEVER
+
+    def _is_tuned(self) -> bool:
+        map, divergence = self.engine.map, self._divergence
+        if self.metric:
+            return self._steady >= len(WINDOWS)
+        if divergence < (FITS_WELL if map.linear else EXACT):
+            return self._steady >= _ENOUGH_FOR_LINEAR
+        if map.linear and self._stalls >= _HOPELESS:
+            return self._steady >= _ENOUGH_TO_GIVE_UP
+        stalled = self._stalls > (divergence > _FAR * map.dim)
+        return self._steady >= len(WINDOWS) and (divergence < FITS_WELL or stalled)
+
+    def _fitted(self, count: int) -> int:
+        """A window's length, made to fit a warm-up of given length. It is 0 where there is to be none."""
+        if self.length is None:
+            return count
+        spent = self.engine.spent
+        left = self.length - spent - int(np.clip(_FREEZING_SHARE * self.length, *_FREEZING_LIMITS))
+        count = max(count, int(_GROWTH * spent))
+        count = left if left < (1 + _STUB) * count else count
+        return count if count >= _SHORTEST_WINDOW else 0
+
+    def _record(self, name: str) -> None:
+        engine, divergence = self.engine, self._divergence if math.isfinite(self._divergence) else None
+        transitions = engine.spent - sum(stage.transitions for stage in self.stages)
+        gradients = engine.gradients - sum(stage.gradients for stage in self.stages)
+        layers = [layer.name for layer in engine.map.layers]
+        self.stages.append(Stage(name, transitions, gradients, divergence, layers))
+
+
+def _gain(before: Candidate, after: Candidate) -> float:
+    """How many times smaller the divergence has become: at least 1, and finite."""
+    ratio = (before.divergence + NEGLIGIBLE) / (after.divergence + NEGLIGIBLE)
+    return max(float(np.nan_to_num(ratio, nan=1.0, posinf=1 / EXACT)), 1.0)
