@@ -9,7 +9,7 @@ from unfunnel.errors import UnfunnelError
 from unfunnel.files.results import load, save
 from unfunnel.models.function import from_function
 from unfunnel.models.jax.load import from_jax, from_numpyro
-from unfunnel.models.pymc.load import from_pymc
+from unfunnel.models.pymc.load import from_bambi, from_pymc
 from unfunnel.models.stan.load import from_bridgestan, from_stan
 from unfunnel.run.generating import generate
 from unfunnel.run.many import sample_many
@@ -24,6 +24,7 @@ __all__ = [
     "condition_numbers",
     "diagnose",
     "dynamics",
+    "from_bambi",
     "from_bridgestan",
     "from_function",
     "from_jax",

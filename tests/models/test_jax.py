@@ -78,3 +78,28 @@ def test_a_function_that_was_compiled_in_float32_runs_in_float64():
     assert jax.jit(density)(jnp.ones(2)).dtype == np.float32
     _, gradient = uf.from_jax(density, np.zeros(2)).evaluator()(np.ones(2))
     np.testing.assert_allclose(gradient, -1 / scales**2, rtol=1e-13)
+
+
+def with_a_loop(x):
+    """A standard normal, by way of Newton's iteration for a square root."""
+    target = 1 + jnp.sum(x**2)
+    root = jax.lax.while_loop(
+        lambda r: abs(r * r / target - 1) > 1e-13, lambda r: (r + target / r) / 2, target
+    )
+    return -(root**2) / 2
+
+
+def test_a_while_loop_is_differentiated_in_forward_mode():
+    position = np.array([0.3, -1.2, 2.0])
+    log_density, gradient = uf.from_jax(with_a_loop, np.zeros(3)).evaluator()(position)
+    assert log_density == pytest.approx(-(1 + position @ position) / 2)
+    assert gradient == pytest.approx(-position)
+    with pytest.raises(uf.UnfunnelError, match="at most 200 coordinates"):
+        uf.from_jax(with_a_loop, np.zeros(201)).evaluator()
+
+
+def test_an_index_out_of_range_is_refused_unless_clipping_is_asked_for():
+    with pytest.raises(uf.UnfunnelError, match="index 3 is out of bounds"):
+        uf.from_jax(lambda x: normal(x[:, np.array([1, 2, 3])]), np.zeros((2, 3))).evaluator()
+    clipped = uf.from_jax(lambda x: normal(x.at[np.array([1, 2, 3])].get(mode="clip")), np.zeros(3))
+    assert clipped.evaluator()(np.ones(3))[0] == -1.5

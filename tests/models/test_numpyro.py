@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from scipy.stats import norm
+from scipy.stats import beta, kstest, norm, poisson
 
 import unfunnel as uf
 
@@ -54,6 +54,101 @@ def test_bounds_that_depend_on_other_parameters_hold_for_a_start():
     assert model.constrain(position[None], ["a", "b"], 0) == pytest.approx({"a": 20, "b": 12})
 
 
+def counts(x, g, y=None):
+    with numpyro.plate("group", 2):
+        level = numpyro.sample("level", dist.Normal())
+    rate = numpyro.deterministic("rate", jnp.exp(level[g] + numpyro.sample("slope", dist.HalfNormal()) * x))
+    with numpyro.plate("row", len(x)):
+        numpyro.sample("y", dist.Poisson(rate), obs=y)
+
+
+@pytest.fixture(scope="module")
+def model():
+    return uf.from_numpyro(counts, np.array([0.1, 0.2, 0.3]), np.array([0, 1, 0]), y=np.array([1, 0, 4]))
+
+
+def test_other_data_of_the_same_shape_compiles_nothing(model, monkeypatch):
+    position = np.array([0.3, -0.2, 0.0])
+    before = model.evaluator()(position)[0], model.constrain(position[None], ["rate"], 0)
+    monkeypatch.setattr(pytest.importorskip("jax").stages.Lowered, "compile", None)
+    other = model.with_data({"x": np.array([1.0, 2.0, 3.0]), "y": np.array([5, 6, 7])})
+    rate = np.exp([1.3, 1.8, 3.3])
+    change = poisson.logpmf([5, 6, 7], rate).sum() - poisson.logpmf([1, 0, 4], before[1]["rate"]).sum()
+    assert other.evaluator()(position)[0] == pytest.approx(before[0] + change)
+    assert_allclose(other.constrain(position[None], ["rate"], 0)["rate"][0], rate)
+    assert model.evaluator()(position)[0] == before[0]
+
+
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [
+        ({"z": 1}, "`z`, but the model's arguments are: x, g, y"),
+        ({"y": None}, "`y` has no observed values"),
+        ({"g": np.array([1, 2, 1])}, "index 2 is out of bounds for an axis of size 2"),
+        ({"g": np.array([1, -3, 1])}, "index -3 is out"),
+        ({"y": np.array([1, -1, 4])}, r"`y\[1\]`, observed as -1, is -inf"),
+        ({"x": np.array([1, 2, np.nan])}, r"`y\[2\]`, observed as 4, .*`x\[2\]` is nan"),
+    ],
+)
+def test_bad_data_is_named(model, data, message):
+    with pytest.raises(uf.UnfunnelError, match=message):
+        uf.sample(model.with_data(data), seed=1)
+
+
+def test_generate_predicts_for_new_rows_and_scores_held_out_ones(model):
+    fit, new = uf.sample(model, 500, seed=1), {"x": np.array([0.5, 1.0]), "g": np.array([1, 1])}
+    rate = np.exp(
+        fit.posterior["level"].values[..., 1:] + fit.posterior["slope"].values[..., None] * new["x"]
+    )
+    for y in (None, np.array([2, 3])):
+        made = uf.generate(model.with_data(new | {"y": y}), fit, seed=1)
+        assert_allclose(made.posterior["rate"], rate)
+        assert list(made.posterior_predictive) == ["y"] and ("log_likelihood" in made) == (y is not None)
+        errors = (made.posterior_predictive["y"].values - rate) / np.sqrt(rate)
+        assert abs(errors.mean()) < 0.07 and errors.std() == pytest.approx(1, abs=0.07)
+    assert_allclose(made.log_likelihood["y"], poisson.logpmf([2, 3], rate))
+
+
+def test_a_discrete_site_is_summed_out():
+    pytest.importorskip("funsor")
+
+    def mixture(y):
+        share = numpyro.sample("share", dist.Beta(1, 1))
+        numpyro.deterministic("odds", share / (1 - share))
+        with numpyro.plate("row", len(y)):
+            centre = numpyro.deterministic("centre", 100.0 * numpyro.sample("part", dist.Bernoulli(share)))
+            numpyro.sample("y", dist.Normal(centre), obs=y)
+
+    model = uf.from_numpyro(mixture, np.array([0.0, 100.0, 100.0]))
+    assert [(each.name, each.role) for each in model.variables] == [
+        ("share", "parameter"),
+        ("odds", "derived"),
+        ("y", "observed"),
+    ]
+    draws = uf.sample(model, seed=1).posterior["share"].values[:, ::5]
+    assert kstest(draws.ravel(), beta(3, 2).cdf).pvalue > 1e-4
+
+
+def test_a_hidden_markov_chain_is_summed_out():
+    pytest.importorskip("funsor")
+    from numpyro.contrib.control_flow import scan
+
+    def chain(y):
+        gap = numpyro.sample("gap", dist.Normal())
+
+        def step(state, seen):
+            state = numpyro.sample("state", dist.Categorical(jnp.array([[0.9, 0.1], [0.3, 0.7]])[state]))
+            return state, numpyro.sample("y", dist.Normal(gap * state), obs=seen)
+
+        scan(step, 0, y)
+
+    y, weights = np.array([0.2, 1.4, 0.9, -0.3]), np.array([1.0, 0.0])
+    for seen in y:
+        weights = weights @ [[0.9, 0.1], [0.3, 0.7]] * norm.pdf(seen, [0, 1.2])
+    found = uf.from_numpyro(chain, y).evaluator()([1.2])[0]
+    assert found == pytest.approx(np.log(weights.sum()) + norm.logpdf(1.2))
+
+
 def subsampled():
     with numpyro.plate("rows", 10, subsample_size=2):
         numpyro.sample("a", dist.Normal())
@@ -64,6 +159,7 @@ def subsampled():
     [
         (lambda: numpyro.sample("count", dist.Poisson(3)), r"discrete latent variables \(`count`\)"),
         (lambda: numpyro.sample("y", dist.Normal(), obs=1.0), "no parameters"),
+        (lambda: numpyro.sample("z", dist.Bernoulli(np.full(3, 0.5))), "batch axis of `z`|`numpyro` extra"),
         (subsampled, "`rows` subsamples"),
     ],
 )

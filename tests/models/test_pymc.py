@@ -1,8 +1,12 @@
+import pickle
+
 import numpy as np
 import pandas as pd
 import pytest
-from models.front_ends import drawn_names
+from models.front_ends import assert_gradient_is_right, drawn_names
+from numba.core import event
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import stats
 
 import unfunnel as uf
 
@@ -84,6 +88,130 @@ def test_an_error_in_a_python_op_surfaces_and_a_bad_parameter_does_not():
     with pytest.raises(KeyError, match="too far") as caught:
         evaluate([6])
     assert caught.traceback[-1].name == "perform"
+
+
+def test_every_kind_of_initval_is_honoured():
+    with pm.Model() as source:
+        pm.Normal("a", initval=50)
+        pm.HalfNormal("b", initval=pt.exp(pt.constant(9.0)), shape=())
+        pm.Normal("c", 700, 1e-3, initval="prior")
+        start = uf.from_pymc().random_start(np.random.default_rng(0), 0.01)
+    assert start == pytest.approx([50, 9, 700], abs=0.02)
+    assert source.rvs_to_initial_values[source["a"]] == 50
+
+
+@pytest.mark.parametrize(
+    ("write", "message"),
+    [
+        (lambda a: pm.Normal("y", a[[1, 2, 3]], observed=[1, 2, 3]), "`y`.* into `a`: index 3 is out"),
+        (lambda a: pm.Normal("y", (2 * a)[pm.Data("g", [0, -4])], observed=[1, 2]), "`y`.*index -4 is out"),
+        (lambda a: pm.Deterministic("d", pt.outer(a, a)[[0, 1], [1, 5]]), "`d`.*index 5 is out"),
+        (lambda a: pm.Potential("p", pt.zeros(2)[[0, 1, 2]].inc(a).sum()), "`p`.*index 2 is out"),
+        (lambda a: pm.Normal("b", a[np.array([0, 7])]), "index 7 is out"),
+    ],
+)
+def test_an_index_out_of_range_is_named_before_sampling(write, message):
+    with pm.Model() as source:
+        write(pm.Normal("a", shape=3))
+    with pytest.raises(uf.UnfunnelError, match=message):
+        uf.from_pymc(source)
+
+
+@pytest.fixture(scope="module")
+def counts():
+    with pm.Model(coords={"row": list("abcd"), "group": ["p", "q"]}):
+        x, g = pm.Data("x", [0.1, 0.2, 0.3, 0.4], dims="row"), pm.Data("g", [0, 1, 0, 1], dims="row")
+        level = pm.Normal("level", pm.Data("centre", 0.0), dims="group")
+        rate = pm.Deterministic("rate", pt.exp(level[g] + pm.HalfNormal("slope") * pt.log1p(x)), dims="row")
+        pm.Poisson("y", rate, observed=pm.Data("seen", [1, 0, 2, 5], dims="row"), dims="row")
+        return uf.from_pymc()
+
+
+def log_density_of_counts(position, x, g, seen, centre=0):
+    *level, slope = *position[:2], np.exp(position[2])
+    prior = stats.norm.logpdf(level, centre).sum() + stats.halfnorm.logpdf(slope) + position[2]
+    return prior + stats.poisson.logpmf(seen, np.exp(np.take(level, g) + slope * np.log1p(x))).sum()
+
+
+def test_other_data_compiles_nothing_and_leaves_the_model_alone(counts):
+    position, first = np.array([0.3, -0.2, 0.1]), counts.evaluator()
+    counts.constrain(position[None], ["rate"], 0)
+    with event.install_recorder("numba:compile") as compilations:
+        for new in [
+            {"x": [1, 2], "g": [1.0, 1.0], "seen": pd.Series([3, 4]), "centre": 2},
+            {"x": [5], "g": [0], "seen": [7]},
+        ]:
+            other = counts.with_data(new)
+            assert other.evaluator()(position)[0] == pytest.approx(log_density_of_counts(position, **new))
+            assert_gradient_is_right(other, position)
+            assert other.constrain(position[None], ["rate"], 0)["rate"].shape == (1, len(new["x"]))
+            assert list(other.coords) == ["group"] and list(other.data["y"]) == list(new["seen"])
+    assert not compilations.buffer
+    old = {name: counts.data[name] for name in ("x", "g")}
+    wanted = log_density_of_counts(position, **old, seen=[1, 0, 2, 5])
+    assert first(position)[0] == counts.evaluator()(position)[0] == pytest.approx(wanted)
+    assert pickle.loads(pickle.dumps(other)).evaluator()(position)[0] == pytest.approx(
+        other.evaluator()(position)[0]
+    )
+
+
+def test_data_that_shape_the_graph_can_be_replaced_too():
+    with pm.Model():
+        centres = pm.Data("centres", [1.0, 2.0])
+        pm.Normal("a", centres, pm.Data("scale", [2.0]), shape=centres.shape)
+        model = uf.from_pymc()
+    other = model.with_data({"centres": [1, 2, 3], "scale": [5]})
+    assert_allclose(other.terms(np.zeros(3))["a"], stats.norm.logpdf(0, [1, 2, 3], 5))
+
+
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [
+        ({"z": 1}, "`z`, but the model's `pm.Data` are: "),
+        ({"g": [0, 1, 2, 1]}, "`rate`.* into `level`: index 2"),
+        ({"g": [0, 0.5, 1, 1]}, "does not fit its type"),
+        ({"x": [[1, 2, 3, 4]]}, "needs 1 axes"),
+        ({"x": ["a", "b", "c", "d"]}, "not an array of numbers"),
+        ({"x": [1, 2]}, r"do not fit together: .*`x` \(2,\)"),
+        ({"x": [1, 2], "g": [0, 1]}, "observed values of `y` do not have the size"),
+        ({"seen": [1, 0, -1, -1]}, r"`y\[2\]`, observed as -1, is -inf \(the first of 2"),
+        ({"x": [1, np.nan, 3, 4]}, r"`y\[1\]`, observed as 0, is nan.*`x\[1\]` is nan"),
+    ],
+)
+def test_bad_data_is_named(counts, data, message):
+    with pytest.raises(uf.UnfunnelError, match=message):
+        uf.sample(counts.with_data(data), seed=1)
+
+
+def test_generate_predicts_for_new_rows_and_scores_held_out_ones(counts):
+    fit, new = uf.sample(counts, 500, seed=1), {"x": [1, 2, 3], "g": [1, 1, 0]}
+    made = uf.generate(counts.with_data(new, coords={"row": list("uvw")}), fit, seed=1)
+    level, slope = (fit.posterior[name].values for name in ("level", "slope"))
+    rate = np.exp(level[..., new["g"]] + slope[..., None] * np.log1p(new["x"]))
+    assert_allclose(made.posterior["rate"], rate)
+    y = made.posterior_predictive["y"]
+    assert y.dims == ("chain", "draw", "row") and list(y["row"]) == list("uvw") and y.dtype.kind == "i"
+    errors = (y.values - rate) / np.sqrt(rate)
+    assert abs(errors.mean()) < 0.06 and errors.std() == pytest.approx(1, abs=0.06)
+    assert "log_likelihood" not in made and "observed_data" not in made
+
+    scored = uf.generate(counts.with_data(new | {"seen": [0, 1, 2]}), fit, seed=1)
+    assert_allclose(scored.log_likelihood["y"], stats.poisson.logpmf([0, 1, 2], rate))
+    assert_array_equal(scored.posterior_predictive["y"], y)
+    assert list(scored.observed_data["y"]) == [0, 1, 2]
+
+
+def test_a_marginalised_model_samples_the_rest():
+    extras = pytest.importorskip("pymc_extras")
+    with pm.Model(coords={"row": range(3)}) as source:
+        share = pm.Beta("share", 1, 1)
+        part = pm.Bernoulli("part", share, dims="row")
+        pm.Normal("y", 100 * part, observed=pm.Data("seen", [0.0, 100.0, 100.0], dims="row"), dims="row")
+    with pytest.raises(uf.UnfunnelError, match="marginalize"):
+        uf.from_pymc(source)
+    model = uf.from_pymc(extras.marginalize(source, ["part"]))
+    draws = uf.sample(model, seed=1).posterior["share"].values[:, ::5]
+    assert stats.kstest(draws.ravel(), stats.beta(3, 2).cdf).pvalue > 1e-4
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ from typing import Any
 
 from unfunnel.errors import InputError
 from unfunnel.models.contract import Model
-from unfunnel.models.pymc.load import from_pymc
+from unfunnel.models.pymc.load import from_pymc, is_bambi
 from unfunnel.models.stan.data import read_data
 from unfunnel.models.stan.load import from_stan
 from unfunnel.models.targets import TARGETS
@@ -57,7 +57,7 @@ def _python_model(file: Path, name: str, data: Path | None) -> Model:
 
 def _is_model(value: Any) -> bool:
     pymc = sys.modules.get("pymc")
-    return isinstance(value, Model) or (pymc is not None and isinstance(value, pymc.Model))
+    return isinstance(value, Model) or is_bambi(value) or (pymc is not None and isinstance(value, pymc.Model))
 
 
 def _built(function: Any, name: str, data: Path | None) -> Any:

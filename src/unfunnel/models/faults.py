@@ -25,11 +25,12 @@ def _terms(model: Model, positions: Sequence[Floats]) -> Iterator[str]:
         failing = np.all([~np.isfinite(each[name]) for each in terms], axis=0)
         if failing.any():
             index, observed = _first(failing), model.data.get(name)
+            term = terms[0][name][index]
             has_value = observed is not None and observed.shape[: failing.ndim] == failing.shape
             value = f", observed as {np.asarray(observed)[index]}," if has_value else ""
             yield (
-                f"The log density of `{entry_name(name, index)}`{value} is {terms[0][name][index]}"
-                f"{_others(failing)}. "
+                f"The log density of `{entry_name(name, index)}`{value} is {term}"
+                f"{_others(failing)}{', as a NaN predictor would make it' * bool(np.isnan(term))}. "
             )
 
 

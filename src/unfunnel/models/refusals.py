@@ -6,11 +6,11 @@ from typing import Any
 from unfunnel.errors import InputError
 
 
-def discrete_latents(names: Sequence[str]) -> InputError:
+def discrete_latents(names: Sequence[str], how: str) -> InputError:
     listed = ", ".join(f"`{name}`" for name in names)
     return InputError(
         f"The model has discrete latent variables ({listed}), and the sampler moves only continuous ones. "
-        "Sum them out, as a mixture distribution does, or observe them."
+        f"Sum them out, {how}, or observe them."
     )
 
 

@@ -9,6 +9,8 @@ from unfunnel.arrays import Floats
 from unfunnel.errors import InputError
 from unfunnel.models.contract import Model
 
+_ROUNDING = 1e-5  # of a start that was written with six digits
+
 
 def checked_starts(model: Model, values: Mapping[str, ArrayLike]) -> dict[str, Floats]:
     """Each value as a finite array of its parameter's shape. A single number fills a whole array."""
@@ -39,7 +41,20 @@ def outside_support(name: str, detail: str = "") -> InputError:
     )
 
 
-def check_reached(name: str, wanted: Floats, reached: Floats, position: Floats) -> None:
-    """Refuse a value that does not come back from its position, such as a simplex that sums to 2."""
-    if not (np.isfinite(position).all() and np.allclose(reached, wanted, rtol=1e-5, atol=1e-6)):
-        raise outside_support(name)
+def unconstrain_in_order(
+    model: Model, slices: Mapping[str, slice], values: Mapping[str, ArrayLike], fallback: Floats
+) -> Floats:
+    """`Model.unconstrain` by way of `positions_of`. `slices` has each parameter's place in a position."""
+    starts, position = checked_starts(model, values), np.array(fallback, dtype=np.float64)
+    given = {name: starts[name][None] for name in slices if name in starts}
+    # In order, since a parameter's bounds can depend on those before it.
+    for name in given:
+        wanted = model.constrain(position[None], slices, 0) | given
+        position[slices[name]] = model.positions_of(wanted)[0, slices[name]]
+    reached = model.constrain(position[None], slices, 0)
+    for name, start in given.items():
+        # A value may fail to come back from its position, as a simplex that sums to 2 does.
+        is_back = np.allclose(reached[name], start, rtol=_ROUNDING, atol=_ROUNDING / 10)
+        if not (is_back and np.isfinite(position[slices[name]]).all()):
+            raise outside_support(name)
+    return position

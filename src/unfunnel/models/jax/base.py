@@ -1,73 +1,31 @@
 """What models written in JAX have in common."""
 
-import contextlib
 import functools
-import threading
 from abc import abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxlib import xla_client
 
 from unfunnel.arrays import Floats
+from unfunnel.errors import InputError
 from unfunnel.models.contract import Evaluator, Model
 from unfunnel.models.digests import behaviour_digest
 from unfunnel.models.evaluators import CallbackEvaluator
 from unfunnel.models.flat import Shapes, slices_of
+from unfunnel.models.jax.compiling import TRACING, Executables, compile_on_cpu
 
-#: Held while a model runs as Python, since NumPyro has one stack of handlers for all threads.
-TRACING = threading.RLock()
+__all__ = ["TRACING", "JaxModel", "split"]
 
-
-def float64() -> Any:
-    """A context in which JAX uses float64 on this thread, leaving the global setting alone."""
-    return jax.enable_x64(True)
-
-
-@contextlib.contextmanager
-def tracing() -> Iterator[None]:
-    """A context in which to trace a model.
-
-    While a float32 program exists, JAX hands out its float32 form of each of its NumPy arrays, even here.
-    """
-    with TRACING, float64():
-        try:
-            yield
-        except TypeError as error:
-            if "float32" in str(error):
-                error.add_note("If JAX has used the model's NumPy arrays in float32, give the model copies.")
-            raise
+#: In forward mode a gradient takes the time and memory of one density for each coordinate.
+_MOST_FORWARD = 200
 
 
 def split(position: Any, shapes: Shapes) -> dict[str, Any]:
     """A flat position as named arrays."""
     return {name: position[where].reshape(shapes[name]) for name, where in slices_of(shapes).items()}
-
-
-@functools.cache
-def _inline_cpu() -> Any:
-    """A CPU device of our own that computes on the calling thread.
-
-    JAX's hands each call to another thread, which takes several times as long as a small gradient,
-    and its switch for that is global.
-    """
-    client: Any = xla_client.make_cpu_client(asynchronous=False)
-    return client.devices()[0]
-
-
-def compile_on_cpu(function: Callable[[Any], Any], shape: tuple[int, ...]) -> Callable[[Floats], Any]:
-    """Compile a function of one float64 array. The result can be called from any thread."""
-    with tracing():
-        executable = jax.jit(function).lower(jax.device_put(np.zeros(shape), _inline_cpu())).compile()
-
-    def call(argument: Floats) -> Any:
-        with float64():  # or the argument would be rounded to float32
-            return executable(argument)
-
-    return call
 
 
 class JaxModel(Model):
@@ -77,15 +35,32 @@ class JaxModel(Model):
     def log_density(self, position: jax.Array) -> jax.Array:
         """A pure function of one flat, unconstrained position. Trace it under `float64()`."""
 
+    def value_and_gradient(self, position: jax.Array) -> tuple[jax.Array, jax.Array]:
+        try:
+            return jax.value_and_grad(self.log_density)(position)
+        except ValueError as error:  # reverse mode cannot pass through `lax.while_loop`
+            log_density = self.log_density(position)  # which raises any error of the model's own
+            if self.dim > _MOST_FORWARD:
+                raise InputError(
+                    f"JAX cannot differentiate the model in reverse mode, and forward mode is for at most "
+                    f"{_MOST_FORWARD} coordinates, not {self.dim:,}. Give its loops a fixed length, as "
+                    "`lax.scan` has."
+                ) from error
+            return log_density, jax.jacfwd(self.log_density)(position)
+
+    @functools.cached_property
+    def _executables(self) -> Executables:
+        return {}
+
     @functools.cached_property
     def _packed(self) -> Callable[[Floats], Any]:
         """The gradient and the log density in one array, since each output adds to a call's cost."""
 
         def packed(position: jax.Array) -> jax.Array:
-            log_density, gradient = jax.value_and_grad(self.log_density)(position)
+            log_density, gradient = self.value_and_gradient(position)
             return jnp.append(gradient, log_density)
 
-        return compile_on_cpu(packed, (self.dim,))
+        return compile_on_cpu(packed, (self.dim,), self._executables)
 
     def evaluator(self) -> Evaluator:
         packed = self._packed

@@ -5,38 +5,62 @@ compile each of its operations one by one, which takes seconds.
 """
 
 import functools
+import inspect
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from numpyro import handlers
-from numpyro.distributions import Unit, biject_to
+from numpyro.distributions import biject_to
 from numpyro.infer import init_to_uniform
 from numpyro.infer.util import constrain_fn, potential_energy, unconstrain_fn
 
 from unfunnel.arrays import Floats
-from unfunnel.errors import InputError
+from unfunnel.errors import InputError, import_extra
 from unfunnel.models.blocks import block_rows, in_blocks
-from unfunnel.models.contract import Variable
+from unfunnel.models.contract import Evaluator, Generated, Model, Variable
 from unfunnel.models.flat import slices_of, total_size
-from unfunnel.models.jax.base import TRACING, JaxModel, compile_on_cpu, split, tracing
-from unfunnel.models.labels import entry_names, label, pointwise
+from unfunnel.models.jax.base import JaxModel, split
+from unfunnel.models.jax.compiling import TRACING, compile_on_cpu, tracing
+from unfunnel.models.jax.sites import (
+    Site,
+    Unobserved,
+    is_latent,
+    is_observed,
+    plate_depth,
+    refuse_axes_without_plates,
+    refuse_subsampling,
+    variable_of,
+)
+from unfunnel.models.labels import Coords, entry_names, label, pointwise, still_fitting
 from unfunnel.models.recipes import function_name, pickled_by_value
-from unfunnel.models.refusals import discrete_latents
-from unfunnel.models.starts import check_reached, checked_starts
+from unfunnel.models.refusals import check_new_data, discrete_latents
+from unfunnel.models.starts import unconstrain_in_order
 
-Site = Mapping[str, Any]
+Arrays = dict[str, NDArray[Any]]
 
 
 class NumpyroModel(JaxModel):
-    def __init__(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    """`responses` are the sites that other data observed, and `labels` the coords of those data."""
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        responses: Collection[str] = (),
+        labels: Coords | None = None,
+        coords: Coords | None = None,
+    ) -> None:
         self._function, self._args = function, tuple(map(_unseen, args))
         self._kwargs = {name: _unseen(value) for name, value in kwargs.items()}
-        self.name = function_name(function)
+        self.name, self._responses = function_name(function), responses
         self._shapes: dict[str, tuple[int, ...]] = {}
-        self._batched: dict[frozenset[str], Callable[[Floats], Any]] = {}
+        self._summed: Callable[[], None] | None = None  # the model with its discrete sites enumerated
+        self._batched: dict[Any, Callable[[Floats], Any]] = {}
         variables: list[Variable] = []
         data: dict[str, Any] = {}
         with tracing():
@@ -45,40 +69,113 @@ class NumpyroModel(JaxModel):
                 data = jax.jit(lambda: self._survey([], {}))()
         self.dim = total_size(self._shapes)
         self.data = {name: np.array(value) for name, value in data.items()}
-        self.variables, self.coords = label(variables, None, None)
+        variables, self.coords = label(
+            variables, {**still_fitting(labels, variables, None), **(coords or {})}, None
+        )
+        self.predictable = [each for each in variables if each.role in ("observed", "parameter")]
+        self.variables = [each for each in variables if each.role != "observed" or each.name in data]
         arrays = [leaf for leaf in jax.tree.leaves((args, kwargs)) if hasattr(leaf, "shape")]
         self.data_size = max(sum(map(np.size, arrays)), sum(map(np.size, self.data.values())))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return pickled_by_value(NumpyroModel, self._function, self._args, self._kwargs)
+        arguments = self._function, self._args, self._kwargs, self._responses, self.coords
+        return pickled_by_value(NumpyroModel, *arguments)
 
     def _run(self) -> None:
         """The user's model. The seed serves `numpyro.param` and the survey's first values."""
         handlers.seed(self._function, 0)(*self._args, **self._kwargs)
 
+    def _sites(
+        self, values: Mapping[str, Any], model: Callable[[], None] | None = None
+    ) -> Mapping[str, Site]:
+        return handlers.trace(handlers.substitute(model or self._run, values)).get_trace()
+
     def _survey(self, variables: list[Variable], data: dict[str, Any]) -> dict[str, Any]:
         """Trace the model once, to fill in its variables, its observed values and `_shapes`."""
-        sites = handlers.trace(handlers.substitute(self._run, substitute_fn=init_to_uniform)).get_trace()
-        _refuse_unsupported(sites)
+        sites = handlers.trace(handlers.substitute(self._run, substitute_fn=_first_value)).get_trace()
+        refuse_subsampling(sites)
+        latent = {
+            name: site for name, site in sites.items() if is_latent(site) and name not in self._responses
+        }
+        discrete = [name for name, site in latent.items() if site["fn"].support.is_discrete]
+        undefined = self._sum_out(sites, discrete) if discrete else ()
         for name, site in sites.items():
-            if site["type"] == "deterministic":
-                variables.append(_variable(site, "derived"))
-            elif _is_latent(site):
-                variables.append(_variable(site, "parameter"))
+            if site["type"] == "deterministic" and name not in undefined:
+                variables.append(variable_of(site, "derived"))
+            elif name in latent and name not in discrete:
+                variables.append(variable_of(site, "parameter"))
                 self._shapes[name] = tuple(
                     biject_to(site["fn"].support).inverse_shape(np.shape(site["value"]))
                 )
-            elif _is_observed(site):
-                observed = _variable(site, "observed")
-                variables += [
-                    observed,
-                    pointwise(name, np.shape(site["fn"].log_prob(site["value"])), observed),
-                ]
-                data[name] = site["value"]
+            elif is_observed(site) or name in self._responses:
+                variables.append(observed := variable_of(site, "observed"))
+                if site["is_observed"]:
+                    data[name] = site["value"]
+                    if name not in undefined:
+                        variables.append(pointwise(name, np.shape(_log_density(site)), observed))
         return data
 
+    def _sum_out(self, sites: Mapping[str, Site], discrete: list[str]) -> list[str]:
+        """Enumerate these sites, and return those that depend on them and so have no one value a draw."""
+        if unbounded := [name for name in discrete if not sites[name]["fn"].has_enumerate_support]:
+            raise discrete_latents(unbounded, "which NumPyro does if they have finitely many values")
+        import_extra("funsor", "numpyro")
+        from numpyro.contrib.funsor import config_enumerate, enum
+
+        refuse_axes_without_plates(sites)
+        self._summed = enum(config_enumerate(self._run), -plate_depth(sites) - 1)
+        values = {
+            name: site["value"] for name, site in sites.items() if is_latent(site) and name not in discrete
+        }
+        spread = self._sites(values, self._summed)
+
+        def shape(site: Site) -> tuple[int, ...]:
+            return np.shape(_log_density(site) if site["type"] == "sample" else site["value"])
+
+        return [
+            name
+            for name, site in sites.items()
+            if (site["type"] == "deterministic" or is_observed(site))
+            and (name not in spread or shape(spread[name]) != shape(site))
+        ]
+
+    def with_data(self, data: Mapping[str, Any], *, coords: Coords | None = None) -> Model:
+        parameters = inspect.signature(self._function).parameters.values()
+        named = [each.name for each in parameters if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)]
+        check_new_data(data, [*{**dict.fromkeys(named), **self._kwargs}], "arguments")
+        places = self._places()
+        args = tuple(data.get(name, value) for name, value in zip(places, self._args, strict=True))
+        kwargs = self._kwargs | {name: value for name, value in data.items() if name not in places}
+        model = NumpyroModel(
+            self._function, args, kwargs, {*self._responses, *self.data}, self.coords, coords
+        )
+        model._executables = self._executables
+        return model
+
+    def _places(self) -> list[str]:
+        """A name for each positional argument."""
+        parameters = inspect.signature(self._function).parameters.values()
+        named = [each.name for each in parameters if each.kind <= each.POSITIONAL_OR_KEYWORD]
+        return [*named, *(f"argument {place}" for place in range(len(named), len(self._args)))][
+            : len(self._args)
+        ]
+
+    def inputs(self) -> Arrays:
+        arguments = dict(zip(self._places(), self._args, strict=True)) | self._kwargs
+        return {
+            name: np.asarray(value) for name, value in arguments.items() if hasattr(value, "dtype")
+        } | dict(self.data)
+
+    def evaluator(self) -> Evaluator:
+        if absent := [each.name for each in self.predictable if each not in self.variables]:
+            raise InputError(
+                f"`{absent[0]}` has no observed values. `generate` can predict it, but to sample, give some."
+            )
+        return super().evaluator()
+
     def log_density(self, position: jax.Array) -> jax.Array:
-        return -potential_energy(self._run, (), {}, split(position, self._shapes))
+        values = split(position, self._shapes)
+        return -potential_energy(self._summed or self._run, (), {}, values, enum=self._summed is not None)
 
     def coordinate_names(self) -> list[str]:
         return [entry for name, shape in self._shapes.items() for entry in entry_names(name, shape)]
@@ -88,85 +185,84 @@ class NumpyroModel(JaxModel):
         free = split(position, self._shapes)
         values = constrain_fn(self._run, (), {}, free, return_deterministic=True)
         if any(name in self.data for name in names):
-            sites = handlers.trace(
-                handlers.substitute(self._run, {name: values[name] for name in free})
-            ).get_trace()
-            values |= {name: sites[name]["fn"].log_prob(sites[name]["value"]) for name in self.data}
+            sites = self._sites({name: values[name] for name in free})
+            values |= {name: _log_density(sites[name]) for name in self.data}
         return {name: value for name, value in values.items() if name in names}
 
-    def constrain(self, positions: Floats, names: Collection[str], seed: int) -> dict[str, NDArray[Any]]:
-        wanted = frozenset(names)
+    def _for_rows(self, key: Any, function: Callable[[jax.Array], dict[str, Any]], rows: Floats) -> Arrays:
+        """A function of one row, on them all. `key` tells it from the others."""
         with TRACING:
-            if wanted not in self._batched:
-                one = functools.partial(self.named_values, names=wanted)
-                self._batched[wanted] = compile_on_cpu(jax.vmap(one), (block_rows(self.dim), self.dim))
-        values = in_blocks(self._batched[wanted], positions)
+            if key not in self._batched:
+                shape = block_rows(rows.shape[1]), rows.shape[1]
+                self._batched[key] = compile_on_cpu(jax.vmap(function), shape, self._executables)
+        return in_blocks(self._batched[key], rows)
+
+    def constrain(self, positions: Floats, names: Collection[str], seed: int) -> Arrays:
+        values = self._for_rows(
+            frozenset(names), functools.partial(self.named_values, names=names), positions
+        )
         return {
             variable.name: values[variable.name] for variable in self.variables if variable.name in values
         }
 
-    @functools.cached_property
-    def _move(self) -> Callable[..., Any]:
-        def move(position: jax.Array, starts: dict[str, jax.Array]) -> tuple[jax.Array, dict[str, jax.Array]]:
-            # In order, since a parameter's bounds can depend on those before it.
-            for name, where in slices_of(self._shapes).items():
-                if name in starts:
-                    values = {**self.named_values(position, self._shapes), name: starts[name]}
-                    position = position.at[where].set(unconstrain_fn(self._run, (), {}, values)[name].ravel())
-            return position, self.named_values(position, starts)
+    def terms(self, position: Floats) -> Arrays:
+        def one(row: jax.Array) -> dict[str, Any]:
+            sites = self._sites(self.named_values(row, self._shapes))
+            return {name: _log_density(site) for name, site in sites.items() if site["type"] == "sample"}
 
-        return jax.jit(move)
+        terms = self._for_rows("terms", one, position[None])
+        return {name: terms[name][0] for name in {**self.data, **terms}}
+
+    def positions_of(self, values: Mapping[str, NDArray[Any]]) -> Floats:
+        shapes, rows = _flattened({name: values[name] for name in self._shapes})
+
+        def one(row: jax.Array) -> dict[str, Any]:
+            free = unconstrain_fn(self._run, (), {}, split(row, shapes))
+            return {"position": jnp.concatenate([free[name].ravel() for name in shapes])}
+
+        return self._for_rows("inverse", one, rows)["position"]
 
     def unconstrain(self, values: Mapping[str, ArrayLike], fallback: Floats) -> Floats:
-        starts = checked_starts(self, values)
-        with tracing():
-            moved, reached = self._move(fallback, starts)
-        position = np.array(moved)
-        for name, where in slices_of(self._shapes).items():
-            if name in starts:
-                check_reached(name, starts[name], np.asarray(reached[name]), position[where])
-        return position
+        return unconstrain_in_order(self, slices_of(self._shapes), values, fallback)
+
+    def generate(self, values: Mapping[str, NDArray[Any]], seed: int) -> Generated:
+        shapes, rows = _flattened(values)
+        rows = np.column_stack([rows, np.full(len(rows), seed), np.arange(len(rows))])
+        derived = [each.name for each in self.variables if each.role in ("derived", "log_likelihood")]
+        drawn = [each.name for each in self.predictable if each.name not in values]
+
+        def one(row: jax.Array) -> dict[Any, Any]:
+            key = jax.random.fold_in(jax.random.key(row[-2].astype(np.uint32)), row[-1].astype(np.uint32))
+            seen, unseen = (
+                self._sites(
+                    split(row, shapes),
+                    functools.partial(handlers.seed(model, key), *self._args, **self._kwargs),
+                )
+                for model in (self._function, Unobserved(self._function))
+            )
+            return {
+                (0, name): _log_density(seen[name]) if name in self.data else seen[name]["value"]
+                for name in derived
+            } | {(1, name): unseen[name]["value"] for name in drawn}
+
+        found: dict[Any, Any] = self._for_rows(tuple(shapes), one, rows)
+        return Generated({name: found[0, name] for name in derived}, {name: found[1, name] for name in drawn})
+
+
+def _first_value(site: Site) -> Any:
+    return None if site["type"] == "sample" and site["fn"].support.is_discrete else init_to_uniform(site)
+
+
+def _log_density(site: Site) -> Any:
+    return site["fn"].log_prob(site["value"])
+
+
+def _flattened(values: Mapping[str, NDArray[Any]]) -> tuple[dict[str, tuple[int, ...]], Floats]:
+    """The shape of one draw of each value, and a row for each draw."""
+    shapes = {name: value.shape[1:] for name, value in values.items()}
+    return shapes, np.hstack([value.reshape(len(value), -1) for value in values.values()], dtype=np.float64)
 
 
 def _unseen(argument: Any) -> Any:
     """An array as a new object, of which JAX has kept no float32 form."""
     return argument.view() if isinstance(argument, np.ndarray) else argument
-
-
-def _is_latent(site: Site) -> bool:
-    return site["type"] == "sample" and not site["is_observed"]
-
-
-def _is_observed(site: Site) -> bool:
-    """`numpyro.factor` observes a `Unit`, which holds no data."""
-    if site["type"] != "sample" or not site["is_observed"]:
-        return False
-    distribution = site["fn"]
-    while hasattr(distribution, "base_dist"):
-        distribution = distribution.base_dist
-    return not isinstance(distribution, Unit)
-
-
-def _refuse_unsupported(sites: Mapping[str, Site]) -> None:
-    if discrete := [
-        name for name, site in sites.items() if _is_latent(site) and site["fn"].support.is_discrete
-    ]:
-        raise discrete_latents(discrete)
-    for name, site in sites.items():
-        if site["type"] == "plate" and site["args"][1] not in (None, site["args"][0]):
-            raise InputError(
-                f"The plate `{name}` subsamples, but exact sampling needs all the data. "
-                "Drop its `subsample_size`."
-            )
-
-
-def _variable(site: Site, role: Any) -> Variable:
-    """The site's variable, whose axes take the names of the plates around it."""
-    shape = np.shape(site["value"])
-    batch_rank = len(shape) - (len(site["fn"].event_shape) if site["type"] == "sample" else 0)
-    dims = [f"{site['name']}_dim_{axis}" for axis in range(len(shape))]
-    for plate in site.get("cond_indep_stack", ()):
-        axis = batch_rank + plate.dim
-        if axis >= 0 and shape[axis] == plate.size:
-            dims[axis] = plate.name
-    return Variable(site["name"], shape, tuple(dims), role)

@@ -12,7 +12,8 @@ from unfunnel.arrays import Floats
 from unfunnel.errors import InputError
 from unfunnel.models.bounds import Bounds, Limits, to_unconstrained
 from unfunnel.models.flat import FlatModel
-from unfunnel.models.jax.base import JaxModel, split, tracing
+from unfunnel.models.jax.base import JaxModel, split
+from unfunnel.models.jax.compiling import tracing
 from unfunnel.models.labels import Coords, Dims
 from unfunnel.models.recipes import function_name, pickled_by_value
 

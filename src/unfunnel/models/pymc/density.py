@@ -1,7 +1,7 @@
 """A PyTensor function in Numba mode, behind the C calling convention."""
 
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numba
@@ -9,6 +9,8 @@ import numpy as np
 import pytensor
 from numba import carray
 from numba.core.ccallback import CFunc
+from numba.extending import intrinsic
+from numpy.typing import NDArray
 from pytensor.link.numba.cache import CACHED_SRC_FUNCTIONS
 
 from unfunnel.arrays import Floats
@@ -19,16 +21,31 @@ from unfunnel.models.contract import Evaluator
 from unfunnel.models.digests import digest
 from unfunnel.models.pointers import ADDRESS_SIGNATURE, function_address, pointer
 
-# Each model gets its own copy of `_density`, with these two filled in. Numba could not cache a closure.
+# Each model gets its own copy of `_density`, with these filled in. Numba could not cache a closure.
 _graph: Any = None
 _dim = 0
+_data_type: Any = None
+
+
+def _load(typing_context: Any, address: Any, kind: Any) -> Any:
+    """The value of this type that lies at an address."""
+
+    def generate(target: Any, builder: Any, signature: Any, values: Any) -> Any:
+        layout = target.get_value_type(signature.return_type)
+        return builder.load(builder.inttoptr(values[0], layout.as_pointer()))
+
+    return kind.instance_type(numba.int64, kind), generate
+
+
+_loaded: Any = intrinsic(_load)
 
 
 def _density(context: int, position_at: int, log_density_at: int, gradient_at: int) -> int:
-    """The context holds the count of rejections, and then the position of the last one."""
+    """The context holds the count of rejections, the position of the last one, and then the data."""
     position = carray(pointer(position_at), _dim, np.float64)
+    arguments = (position, *_loaded(context + 8 * (1 + _dim), _data_type))
     try:
-        log_density, gradient = _graph(position)
+        log_density, gradient = _graph(*arguments)
     except Exception:
         kept = carray(pointer(context), 1 + _dim, np.float64)
         kept[0] += 1
@@ -42,24 +59,34 @@ def _density(context: int, position_at: int, log_density_at: int, gradient_at: i
     return OK
 
 
-def compile_density(function: Any, dim: int) -> CFunc:
+def compile_density(function: Any, dim: int, data: Sequence[NDArray[Any]]) -> CFunc:
     """Compile it, or load it from the cache where PyTensor has a key for the whole graph."""
     source = function.py_func
     options = {**function.targetoptions, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
     graph = numba.jit(**options)(source)
-    density = types.FunctionType(_density.__code__, {**globals(), "_graph": graph, "_dim": dim})
+    kind = numba.types.Tuple([numba.typeof(array) for array in data])
+    filled = {**globals(), "_graph": graph, "_dim": dim, "_data_type": kind}
+    density = types.FunctionType(_density.__code__, filled)
     key = CACHED_SRC_FUNCTIONS.get(source)
     if key is None:
         return numba.cfunc(ADDRESS_SIGNATURE)(density)
-    density.__qualname__ = f"density_{digest(key, dim, pytensor.__version__)[:32]}"
+    density.__qualname__ = f"density_{digest(key, dim, kind, pytensor.__version__)[:32]}"
     return c_function(density, ADDRESS_SIGNATURE)
 
 
 class CompiledEvaluator(Evaluator):
     """Compiled code cannot tell its exceptions apart, so each is a rejection. `replay` meets it again."""
 
-    def __init__(self, compiled: CFunc, dim: int, replay: Callable[[Floats], Any]) -> None:
-        self._compiled, self._replay, self._kept = compiled, replay, np.zeros(1 + dim)
+    def __init__(
+        self, compiled: CFunc, dim: int, data: Sequence[NDArray[Any]], replay: Callable[[Floats], Any]
+    ) -> None:
+        self._compiled, self._data, self._replay = compiled, data, replay
+        # As Numba lays an array out: no owner and no parent, then these.
+        layouts = [
+            (0, 0, each.size, each.itemsize, each.ctypes.data, *each.shape, *each.strides) for each in data
+        ]
+        words = np.array([0] * (1 + dim) + [word for layout in layouts for word in layout], np.int64)
+        self._kept = words[: 1 + dim].view(np.float64)
         self.density = Density(function_address(compiled.ctypes), self._kept.ctypes.data)
 
     @property
@@ -74,8 +101,8 @@ class CompiledEvaluator(Evaluator):
         return RunError("The model failed at a point, but not when it was called there again.")
 
 
-def call_from_python(function: Any, position: Floats) -> Any:
+def call_from_python(function: Any, data: Sequence[NDArray[Any]], position: Floats) -> Any:
     try:
-        return function(position)
+        return function(position, *data)
     except SystemError as error:  # how an exception in an Op that runs in Python arrives
         raise (error.__cause__ or error) from None

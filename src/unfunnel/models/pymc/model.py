@@ -1,145 +1,184 @@
-"""The model contract on a PyMC model whose data and dimensions are frozen."""
+"""The model contract on a PyMC model and its data."""
 
 import functools
-import threading
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-import pytensor.tensor as pt
-from numba.core.ccallback import CFunc
 from numpy.typing import ArrayLike, NDArray
 from pymc.backends.arviz import find_constants, find_observations
-from pymc.initial_point import make_initial_point_fn
+from pytensor.graph import ancestors
 
 from unfunnel.arrays import Floats
-from unfunnel.models.blocks import in_blocks
-from unfunnel.models.contract import Evaluator, Model, Variable
+from unfunnel.errors import InputError
+from unfunnel.models.contract import Evaluator, Generated, Model, Variable
 from unfunnel.models.digests import behaviour_digest
 from unfunnel.models.evaluators import CallbackEvaluator
-from unfunnel.models.flat import slices_of, total_size
-from unfunnel.models.labels import entry_names, label, pointwise
-from unfunnel.models.pymc.density import CompiledEvaluator, call_from_python, compile_density
-from unfunnel.models.pymc.graphs import Gradient, Graphs
+from unfunnel.models.flat import slices_of
+from unfunnel.models.labels import Coords, entry_names, label, pointwise, still_fitting
+from unfunnel.models.pymc.density import CompiledEvaluator, call_from_python
+from unfunnel.models.pymc.program import Arrays, Data, Program, Source
 from unfunnel.models.recipes import pickled_by_value
-from unfunnel.models.starts import check_reached, checked_starts
+from unfunnel.models.refusals import check_new_data
+from unfunnel.models.starts import unconstrain_in_order
 
 _JITTER = 1.0  # as `pm.sample` has it
 
 
 class PymcModel(Model):
-    """`order` lists the names of the random variables and deterministics as the result should have them."""
+    """`labels` are those that may still fit, and `coords` those that must. `program` may serve these data."""
 
-    def __init__(self, model: Any, order: Sequence[str], name: str, check_bounds: bool) -> None:
-        self._arguments = (model, order, name, check_bounds)
-        self._model, self.name = model, name
-        self._free, derived, observed = (
-            sorted(group, key=lambda variable: order.index(variable.name))
-            for group in (model.free_RVs, model.deterministics, model.observed_RVs)
+    def __init__(
+        self,
+        source: Source,
+        data: Data,
+        labels: Coords,
+        coords: Coords | None = None,
+        program: Program | None = None,
+    ) -> None:
+        program = self._program = program if program and program.serves(data) else Program(source, data)
+        self._data, self.name, self.dim = data, source.name, program.dim
+        with program.bound(data):
+            position = program.initial_point(0)
+            program.index_check(position)
+            variables = self._describe(position)
+        variables, self.coords = label(
+            variables, {**still_fitting(labels, variables, None), **(coords or {})}, None
         )
-        self._values = [model.rvs_to_values[variable] for variable in self._free]
-        self._initial_point = make_initial_point_fn(model=model)
-        point = self._initial_point(0)
-        self._shapes = {rv.name: point[model.rvs_to_values[rv].name].shape for rv in self._free}
-        self.dim = total_size(self._shapes)
-        self._graphs = Graphs(self._values, self._shapes, check_bounds)
+        self.predictable = [variable for variable in variables if variable.role == "observed"]
+        self.variables = [variable for variable in variables if variable.name not in self._outdated]
 
-        named = [*self._free, *derived]
-        outputs = [
-            *model.replace_rvs_by_values(named),
-            *(model.logp(observed, sum=False) if observed else []),
+    def _describe(self, position: Floats) -> list[Variable]:
+        program, model = self._program, self._program.model
+        observed = _in_order(find_observations(model), program.source.model.observed_RVs)
+        observed_shapes = {name: value.shape for name, value in observed.items()}
+        if self._data.values:
+            drawn = program.shapes_at(position, program.predictions, "predictions")
+            observed_shapes = {name: drawn[name] for name in observed}
+        #: The observed variables that have the size of other data. They can only be predicted.
+        self._outdated = [name for name, value in observed.items() if value.shape != observed_shapes[name]]
+        # PyMC 5 counts the `pm.Data` of an observed variable among the constants.
+        sources = [
+            each.name for each in ancestors([model.rvs_to_values[model[name]] for name in self._outdated])
         ]
-        names = [variable.name for variable in (*named, *observed)]
-        self._outputs = dict(zip(names, self._graphs.of_position(outputs), strict=True))
-        self._batched: dict[frozenset[str], Callable[[Floats], dict[str, Any]]] = {}
-        self._lock = threading.Lock()
-        self._describe({variable.name for variable in derived}, self._flat(point))
-
-    def _describe(self, derived: Collection[str], position: Floats) -> None:
-        shapes = {name: output.type.shape for name, output in self._outputs.items()}
-        if unknown := [name for name, shape in shapes.items() if None in shape]:
-            found = self._graphs.interpreted([self._outputs[name].shape for name in unknown])(position)
-            shapes.update((name, tuple(map(int, shape))) for name, shape in zip(unknown, found, strict=True))
-        observed, constant = find_observations(self._model), find_constants(self._model)
-        self.data = {name: np.asarray(value) for name, value in {**observed, **constant}.items()}
+        constant = _in_order(find_constants(model), program.source.model.data_vars)
+        constant = {name: value for name, value in constant.items() if name not in sources}
+        self.data = {
+            name: value for name, value in (observed | constant).items() if name not in self._outdated
+        }
         self.data_size = sum(value.size for value in self.data.values())
 
         def variable(name: str, shape: tuple[int, ...], role: Any) -> Variable:
-            dims = tuple(self._model.named_vars_to_dims.get(name, ()))
+            dims = tuple(model.named_vars_to_dims.get(name, ()))
             return Variable(name, shape, dims if len(dims) == len(shape) else (), role)
 
-        variables = [
-            variable(name, value.shape, "observed" if name in observed else "constant")
-            for name, value in self.data.items()
-        ]
-        sources = {source.name: source for source in variables}
-        for name, shape in shapes.items():
-            if name in self._shapes or name in derived:
-                variables.append(variable(name, shape, "derived" if name in derived else "parameter"))
-            else:
-                variables.append(pointwise(name, shape, sources.get(name)))
-        variables = variables[len(sources) :] + variables[: len(sources)]
-        used = {dim for variable in variables for dim in variable.dims}
-        coords = {
-            dim: labels for dim, labels in self._model.coords.items() if dim in used and labels is not None
-        }
-        self.variables, self.coords = label(variables, coords, None)
+        given = {name: variable(name, shape, "observed") for name, shape in observed_shapes.items()}
+        given |= {name: variable(name, value.shape, "constant") for name, value in constant.items()}
+        outputs = {name: output for name, output in program.outputs.items() if name not in self._outdated}
+        roles = {each.name: "derived" for each in program.derived} | dict.fromkeys(
+            program.shapes, "parameter"
+        )
+        return [
+            variable(name, shape, roles[name]) if name in roles else pointwise(name, shape, given.get(name))
+            for name, shape in program.shapes_at(position, outputs, "outputs").items()
+        ] + list(given.values())
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return pickled_by_value(PymcModel, *self._arguments)
+        return pickled_by_value(PymcModel, self._program.source, self._data, self.coords)
 
-    @functools.cached_property
-    def _density(self) -> Gradient:
-        return self._graphs.density(self._model.logp())
-
-    @functools.cached_property
-    def _compiled(self) -> CFunc:
-        return compile_density(self._density.function, self.dim)
+    def with_data(self, data: Mapping[str, Any], *, coords: Coords | None = None) -> Model:
+        check_new_data(data, self._data.values, "`pm.Data`")
+        source, (values, lengths) = self._program.source, self._data
+        new = {name: _like(name, value, values[name]) for name, value in data.items()}
+        resized = {
+            dim: length
+            for name, value in new.items()
+            for dim, length in zip(source.model.named_vars_to_dims.get(name, ()), value.shape, strict=False)
+            if dim in lengths
+        }
+        try:
+            return PymcModel(
+                source, Data(values | new, lengths | resized), self.coords, coords, self._program
+            )
+        except InputError:
+            raise
+        except (AssertionError, ValueError) as error:  # how PyTensor says that shapes differ
+            shapes = ", ".join(f"`{name}` {value.shape}" for name, value in (values | new).items())
+            raise InputError(f"The shapes of the data do not fit together: {shapes}.") from error
 
     @property
     def holds_gil(self) -> bool:  # type: ignore[override]
-        return self._density.calls_python
+        with self._program.bound(self._data):
+            return self._program.gradient.calls_python
 
     def evaluator(self) -> Evaluator:
-        call = functools.partial(call_from_python, self._density.function)
-        if self.holds_gil:
-            return CallbackEvaluator(call, self.dim)
-        return CompiledEvaluator(self._compiled, self.dim, call)
+        if self._outdated:
+            raise InputError(
+                f"The observed values of `{self._outdated[0]}` do not have the size of the other data. "
+                "`generate` can predict it, but to sample, give new values to `with_data`."
+            )
+        program = self._program
+        with program.bound(self._data):
+            arguments = program.gradient.arguments()
+            call = functools.partial(call_from_python, program.gradient.function, arguments)
+            if self.holds_gil:
+                return CallbackEvaluator(call, self.dim)
+            return CompiledEvaluator(program.compiled, self.dim, arguments, call)
 
     def coordinate_names(self) -> list[str]:
-        return [entry for name, shape in self._shapes.items() for entry in entry_names(name, shape)]
-
-    def _flat(self, point: Mapping[str, Any]) -> Floats:
-        return np.concatenate([np.ravel(point[value.name]) for value in self._values], dtype=np.float64)
+        return [entry for name, shape in self._program.shapes.items() for entry in entry_names(name, shape)]
 
     def random_start(self, rng: np.random.Generator, spread: float = 1.0) -> Floats:
-        point = self._initial_point(int(rng.integers(2**31)))
-        return self._flat(point) + spread * rng.uniform(-_JITTER, _JITTER, self.dim)
+        with self._program.bound(self._data):
+            centre = self._program.initial_point(int(rng.integers(2**31)))
+        return centre + spread * rng.uniform(-_JITTER, _JITTER, self.dim)
 
-    def constrain(self, positions: Floats, names: Collection[str], seed: int) -> dict[str, NDArray[Any]]:
-        outputs = {name: output for name, output in self._outputs.items() if name in names}
-        if not outputs:
-            return {}
-        # NumPy computes both sides of every switch, and would warn about the side not taken.
-        with self._lock, np.errstate(all="ignore"):
-            if frozenset(outputs) not in self._batched:
-                self._batched[frozenset(outputs)] = self._graphs.batched(outputs)
-            return in_blocks(self._batched[frozenset(outputs)], positions)
+    def terms(self, position: Floats) -> Arrays:
+        with self._program.bound(self._data):
+            return self._program.terms(position)
+
+    def constrain(self, positions: Floats, names: Collection[str], seed: int) -> Arrays:
+        with self._program.bound(self._data):
+            return self._program.values_at(positions, names)
+
+    def positions_of(self, values: Mapping[str, NDArray[Any]]) -> Floats:
+        if missing := [name for name in self._program.shapes if name not in values]:
+            raise InputError(f"There are no draws of `{missing[0]}`. To predict it, keep it observed.")
+        with self._program.bound(self._data):
+            return self._program.positions_of(values)
 
     def unconstrain(self, values: Mapping[str, ArrayLike], fallback: Floats) -> Floats:
-        starts, slices = checked_starts(self, values), slices_of(self._shapes)
-        position = np.array(fallback, dtype=np.float64)
-        # In order, since a parameter's bounds can depend on those before it.
-        for rv in [rv for rv in self._free if rv.name in starts]:
-            value = rv.type.filter_variable(pt.constant(starts[rv.name], dtype=rv.dtype))
-            if transform := self._model.rvs_to_transforms[rv]:
-                value = transform.forward(value, *rv.owner.inputs)
-            free = self._graphs.of_position(self._model.replace_rvs_by_values([value]))
-            with np.errstate(all="ignore"):
-                position[slices[rv.name]] = self._graphs.interpreted(free)(position)[0].ravel()
-                reached = self._graphs.interpreted([self._outputs[rv.name]])(position)[0]
-            check_reached(rv.name, starts[rv.name], reached, position)
-        return position
+        return unconstrain_in_order(self, slices_of(self._program.shapes), values, fallback)
+
+    def generate(self, values: Mapping[str, NDArray[Any]], seed: int) -> Generated:
+        positions = self.positions_of(values)
+        names = [each.name for each in self.variables if each.role in ("derived", "log_likelihood")]
+        with self._program.bound(self._data):
+            return Generated(self.constrain(positions, names, seed), self._program.predict(positions, seed))
 
     def fingerprint(self) -> str:
         return behaviour_digest(self)
+
+
+def _in_order(values: Mapping[str, Any], variables: Sequence[Any]) -> Arrays:
+    """Each copy of a model has an order of its own, and a fingerprint depends on the order."""
+    return {each.name: np.asarray(values[each.name]) for each in variables if each.name in values}
+
+
+def _like(name: str, value: Any, old: NDArray[Any]) -> NDArray[Any]:
+    """A copy of new data with the type and rank of the old, which the compiled code counts on."""
+    try:
+        array = np.ma.filled(np.ma.asarray(value, dtype=np.float64 if old.dtype.kind == "f" else None), 0)
+        with np.errstate(invalid="ignore"):
+            cast = np.array(array, dtype=old.dtype, order="C")
+    except (TypeError, ValueError) as error:
+        raise InputError(f"The new `{name}` is not an array of numbers: {error}") from error
+    if np.ma.is_masked(value):
+        raise InputError(f"The new `{name}` has masked entries. Drop them.")
+    if cast.ndim != old.ndim:
+        raise InputError(f"The new `{name}` has shape {cast.shape}, but needs {old.ndim} axes, as before.")
+    if old.dtype.kind != "f" and not np.array_equal(cast, array):
+        raise InputError(
+            f"The new `{name}` does not fit its type, {old.dtype}. Build the model with floats for it."
+        )
+    return cast

@@ -1,0 +1,136 @@
+"""Compiling a JAX function for the CPU with its data as arguments, so that other data need no compilation."""
+
+import contextlib
+import functools
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from jax.extend.core import Literal
+from jaxlib import xla_client
+
+from unfunnel.arrays import Floats
+from unfunnel.errors import InputError
+
+#: Held while a model runs as Python, since NumPyro has one stack of handlers for all threads.
+TRACING = threading.RLock()
+
+#: Compiled programs by their text, shared by the models that differ only in their data.
+Executables = dict[tuple[str, str], Any]
+
+
+def float64() -> Any:
+    """A context in which JAX uses float64 on this thread, leaving the global setting alone."""
+    return jax.enable_x64(True)
+
+
+@contextlib.contextmanager
+def tracing() -> Iterator[None]:
+    """A context in which to trace a model.
+
+    While a float32 program exists, JAX hands out its float32 form of each of its NumPy arrays, even here.
+    """
+    with TRACING, float64():
+        try:
+            yield
+        except TypeError as error:
+            if "float32" in str(error):
+                error.add_note("If JAX has used the model's NumPy arrays in float32, give the model copies.")
+            raise
+
+
+def compile_on_cpu(
+    function: Callable[[Any], Any], shape: tuple[int, ...], executables: Executables
+) -> Callable[[Floats], Any]:
+    """Compile a function of one float64 array. The result can be called from any thread."""
+    with tracing():
+        traced, result = jax.make_jaxpr(function, return_shape=True)(np.zeros(shape))
+        once, each_call = _split(traced.jaxpr)
+        data = jax.device_put(list(traced.consts), _inline_cpu())
+        data = _compiled(once, data, executables)(*data) if once.eqns else data
+        _check_indices(each_call, data)
+        executable = _compiled(
+            each_call, [*data, jax.device_put(np.zeros(shape), _inline_cpu())], executables
+        )
+    structure: Any = jax.tree.structure(result)
+
+    def call(argument: Floats) -> Any:
+        with float64():  # or the argument would be rounded to float32
+            return structure.unflatten(executable(*data, argument))
+
+    return call
+
+
+@functools.cache
+def _inline_cpu() -> Any:
+    """A CPU device of our own that computes on the calling thread.
+
+    JAX's hands each call to another thread, which takes several times as long as a small gradient,
+    and its switch for that is global.
+    """
+    client: Any = xla_client.make_cpu_client(asynchronous=False)
+    return client.devices()[0]
+
+
+def _split(program: Any) -> tuple[Any, Any]:
+    """A program from the data to all that follows from them alone, and one from that to the results.
+
+    Were the data constants, XLA would compute a term such as `gammaln(y + 1)` once. So it still is.
+    """
+    moving, of_data = set(program.invars), set(program.constvars)
+    once, each_call = [], []
+    for equation in program.eqns:
+        inputs = _variables(equation.invars)
+        if equation.effects or not moving.isdisjoint(inputs):
+            moving.update(equation.outvars)
+        else:
+            once.append(equation)
+            if not of_data.isdisjoint(inputs):
+                of_data.update(equation.outvars)
+                continue
+        each_call.append(equation)
+    passed = list(program.constvars)
+    if len(of_data) > len(passed):
+        used = [variable for equation in each_call for variable in equation.invars] + list(program.outvars)
+        passed = [variable for variable in dict.fromkeys(_variables(used)) if variable in of_data]
+    else:
+        once = []
+    unnamed = {"constvars": [], "debug_info": program.debug_info.with_unknown_names()}
+    return (
+        program.replace(invars=program.constvars, eqns=once, outvars=passed, effects=set(), **unnamed),
+        program.replace(invars=[*passed, *program.invars], eqns=each_call, **unnamed),
+    )
+
+
+def _variables(atoms: Sequence[Any]) -> list[Any]:
+    return [atom for atom in atoms if not isinstance(atom, Literal)]
+
+
+def _compiled(program: Any, arguments: Sequence[Any], executables: Executables) -> Any:
+    lowered = jax.jit(functools.partial(jax.core.eval_jaxpr, program, ())).lower(*arguments)
+    # The second text has every literal in full, and the first tells one Python callback from another.
+    key = str(program), lowered.as_text()
+    if key not in executables:
+        executables[key] = lowered.compile()
+    return executables[key]
+
+
+def _check_indices(program: Any, data: Sequence[Any]) -> None:
+    """JAX takes the nearest entry for an index that is out of range, and says nothing."""
+    known = dict(zip(program.invars, data, strict=False))
+    for equation in program.eqns:
+        if equation.params.get("mode") != jax.lax.GatherScatterMode.PROMISE_IN_BOUNDS:
+            continue
+        array, indices, *_ = equation.invars
+        if equation.primitive.name != "gather" or isinstance(indices, Literal) or indices not in known:
+            continue
+        for column, axis in enumerate(equation.params["dimension_numbers"].start_index_map):
+            starts, size = np.asarray(known[indices])[..., column], array.aval.shape[axis]
+            if (bad := starts[(starts < 0) | (starts > size - equation.params["slice_sizes"][axis])]).size:
+                raise InputError(
+                    f"The model has a bad index: index {bad[0] - size * (bad[0] < 0)} is out of bounds for "
+                    f"an axis of size {size}. Python counts from 0. If the nearest entry is meant, write "
+                    '`.at[...].get(mode="clip")`.'
+                )

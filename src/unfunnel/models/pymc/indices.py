@@ -1,0 +1,59 @@
+"""A check of a PyMC model's indices with NumPy. Numba would read outside the array, and say nothing."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+from pytensor.graph import ancestors
+from pytensor.tensor import subtensor
+from pytensor.tensor.shape import Shape
+
+from unfunnel.arrays import Floats
+from unfunnel.errors import InputError
+from unfunnel.models.pymc.graphs import Graphs
+
+
+class IndexCheck:
+    def __init__(self, model: Any, graphs: Graphs) -> None:
+        self._model, self._graphs = model, graphs
+        self._users = [*model.deterministics, *model.basic_RVs, *model.potentials]
+        indexed = _indexed(self._users)
+        with naming_bad_indices():
+            self._evaluate = self._function(indexed) if indexed else None
+
+    def __call__(self, position: Floats) -> None:
+        try:
+            if self._evaluate:
+                self._evaluate(position)
+        except IndexError:
+            # One at a time, and the innermost first, to find whose it is.
+            for user in self._users:
+                for variable in sorted(_indexed([user]), key=lambda each: len(_indexed([each]))):
+                    array = variable.owner.inputs[0].name
+                    with naming_bad_indices(f"`{user.name}`", f" into `{array}`" if array else ""):
+                        self._function([variable])(position)
+            raise
+
+    def _function(self, variables: list[Any]) -> Any:
+        graphs = self._graphs
+        return graphs.interpreted(graphs.of_position(self._model.replace_rvs_by_values(variables)))
+
+
+@contextlib.contextmanager
+def naming_bad_indices(user: str = "The model", array: str = "") -> Iterator[None]:
+    try:
+        yield
+    except IndexError as error:
+        reason = str(error).partition("\n")[0]  # PyTensor adds pages on its graph
+        raise InputError(f"{user} depends on a bad index{array}: {reason}. Python counts from 0.") from None
+
+
+def _indexed(outputs: list[Any]) -> list[Any]:
+    """All that these outputs take from an array, or put in one."""
+    return [
+        variable
+        for variable in ancestors(outputs)
+        if variable.owner
+        and type(variable.owner.op).__module__.endswith((subtensor.__name__, "xtensor.indexing"))
+        and not isinstance(getattr(variable.owner.inputs[0].owner, "op", None), Shape)
+    ]
