@@ -1,13 +1,15 @@
-# Writes the Stan program and the data that brms makes for each formula, to FOLDER/NAME/.
+# Writes the Stan program and the data that brms makes for each formula, and the table itself, to FOLDER/NAME/.
 #
-#     Rscript benchmarks/brms/generate.R FOLDER
+#     Rscript benchmarks/brms/generate.R [--held-out] FOLDER
 #
+# With --held-out it writes a second set, on which nothing in the sampler was tuned.
 # It needs brms, lme4 and cmdstanr, but no Stan. The data sets come with R and with those packages,
 # whose help pages credit them.
 
 suppressPackageStartupMessages(library(brms))
 
-folder <- commandArgs(trailingOnly = TRUE)
+arguments <- commandArgs(trailingOnly = TRUE)
+folder <- setdiff(arguments, "--held-out")
 if (length(folder) != 1) stop("Give the folder to write to.")
 
 write_program <- function(name, formula, data, ...) {
@@ -15,6 +17,13 @@ write_program <- function(name, formula, data, ...) {
   dir.create(place, recursive = TRUE, showWarnings = FALSE)
   writeLines(stancode(formula, data = data, ...), file.path(place, "model.stan"))
   cmdstanr::write_stan_json(unclass(standata(formula, data = data, ...)), file.path(place, "data.json"))
+  utils::write.csv(data, file.path(place, "data.csv"), row.names = FALSE)
+}
+
+if ("--held-out" %in% arguments) {
+  script <- sub("^--file=", "", grep("^--file=", commandArgs(), value = TRUE))
+  source(file.path(dirname(script), "held_out.R"))
+  quit()
 }
 
 write_program("sleep_slopes", Reaction ~ Days + (Days | Subject), lme4::sleepstudy)
