@@ -8,7 +8,7 @@ from diagnostics.results import autoregressive, finding, foreign_result, kinds, 
 
 import unfunnel as uf
 from unfunnel.diagnostics import columns
-from unfunnel.diagnostics.evidence import gather
+from unfunnel.diagnostics.facts import gather
 from unfunnel.diagnostics.tails import pareto_k
 
 pytestmark = pytest.mark.filterwarnings("error")

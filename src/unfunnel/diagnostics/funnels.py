@@ -10,7 +10,7 @@ import numpy as np
 
 from unfunnel.arrays import Floats
 from unfunnel.diagnostics.columns import Columns
-from unfunnel.diagnostics.evidence import Evidence
+from unfunnel.diagnostics.facts import Facts
 from unfunnel.diagnostics.findings import Finding, listed, variable_of
 from unfunnel.diagnostics.sample import Sample, rows_of
 from unfunnel.diagnostics.stein import LEAST_ROWS, standard_error
@@ -22,7 +22,7 @@ from unfunnel.maps.map import Map
 #: An end of a funnel is this share of the draws.
 _END = 0.2
 #: An end was missed if it falls this far short, and by this many standard errors. Of a classical
-#: sampler a miss is to be expected, so it takes less evidence.
+#: sampler a miss is to be expected, so it takes less to show one.
 _SHORTFALL = 0.2
 _PLAIN_SHORTFALL = 0.5
 _ADAPTIVE_ERRORS = 4.5
@@ -36,7 +36,7 @@ _MOST_TESTED = 10
 
 
 class _End(NamedTuple):
-    """The neck or the mouth. Weak evidence leaves it neither `missed` nor `reached`."""
+    """The neck or the mouth. Weak signs leave it neither `missed` nor `reached`."""
 
     name: str
     missed: bool
@@ -61,10 +61,10 @@ def searched_map(sample: Sample) -> Map:
         return Map(rows.dim, tuple(itertools.islice(found, 1)))
 
 
-def funnel_findings(evidence: Evidence, sample: Sample, troubled: bool) -> Iterator[Finding]:
+def funnel_findings(facts: Facts, sample: Sample, troubled: bool) -> Iterator[Finding]:
     outer, funnels = _straightened(sample.map, sample)
     straightened = bool(funnels)
-    if not funnels and (troubled or (not evidence.adaptive and len(sample.names) <= _LARGE)):
+    if not funnels and (troubled or (not facts.adaptive and len(sample.names) <= _LARGE)):
         outer, funnels = _revealed(sample)
     if not funnels:
         return
@@ -75,9 +75,9 @@ def funnel_findings(evidence: Evidence, sample: Sample, troubled: bool) -> Itera
         families.setdefault((variable_of(sample.names[funnel.scale]), funnel.exponent > 0), []).append(funnel)
     for family in list(families.values())[:_MOST_FINDINGS]:
         ends = [
-            end for each in family[:_MOST_TESTED] for end in _ends(evidence, sample, each, positions, scores)
+            end for each in family[:_MOST_TESTED] for end in _ends(facts, sample, each, positions, scores)
         ]
-        yield _finding(evidence, sample, family, ends, straightened, troubled)
+        yield _finding(facts, sample, family, ends, straightened, troubled)
 
 
 def layer_findings(sample: Sample) -> Iterator[Finding]:
@@ -113,10 +113,8 @@ def _revealed(sample: Sample) -> tuple[Map, list[Funnel]]:
     return _straightened(searched_map(sample) if promising else None, sample)
 
 
-def _ends(
-    evidence: Evidence, sample: Sample, funnel: Funnel, positions: Floats, scores: Floats
-) -> Iterator[_End]:
-    errors = _ADAPTIVE_ERRORS if evidence.adaptive else _CLASSICAL_ERRORS
+def _ends(facts: Facts, sample: Sample, funnel: Funnel, positions: Floats, scores: Floats) -> Iterator[_End]:
+    errors = _ADAPTIVE_ERRORS if facts.adaptive else _CLASSICAL_ERRORS
     values, slopes = positions[..., funnel.scale], scores[..., funnel.scale]
     for name, low in (("neck", funnel.exponent < 0), ("mouth", funnel.exponent > 0)):
         sign = 1 if low else -1
@@ -125,8 +123,8 @@ def _ends(
             shortfall, error = low_end_shortfall(sign * values, sign * slopes)
         missed = shortfall > max(_SHORTFALL, errors * error)
         # A chain that sticks at the edge inflates the error, and is no sign that the end was reached.
-        missed |= not evidence.adaptive and shortfall > max(_PLAIN_SHORTFALL, error)
-        if name == "neck" and not evidence.adaptive and len(sample.divergence_starts):
+        missed |= not facts.adaptive and shortfall > max(_PLAIN_SHORTFALL, error)
+        if name == "neck" and not facts.adaptive and len(sample.divergence_starts):
             rank = divergence_ranks(sample)[funnel.scale]
             missed |= (rank if low else 1 - rank) < _END
         yield _End(name, missed, reached=shortfall + 2 * error < 2 * _SHORTFALL)
@@ -144,7 +142,7 @@ def low_end_shortfall(values: Floats, scores: Floats) -> tuple[float, float]:
 
 
 def _finding(
-    evidence: Evidence,
+    facts: Facts,
     sample: Sample,
     family: list[Funnel],
     ends: list[_End],
@@ -174,15 +172,15 @@ def _finding(
         doubted = " or its ".join(sorted(unproven, reverse=True))
         sentences.append(f"The draws do not show that its {doubted} was reached.")
     if missed or not straightened:
-        sentences.append(_remedy(evidence, sample, first))
+        sentences.append(_remedy(facts, sample, first))
     # One step size seldom gets into a neck, so a classical run has to show that it did.
-    ok = not missed and (evidence.adaptive or "neck" not in unproven)
+    ok = not missed and (facts.adaptive or "neck" not in unproven)
     return Finding("funnel", (*scales, *children), " ".join(sentences), ok)
 
 
-def _remedy(evidence: Evidence, sample: Sample, funnel: Funnel) -> str:
+def _remedy(facts: Facts, sample: Sample, funnel: Funnel) -> str:
     child = Counter(variable_of(sample.names[i]) for i in funnel.children).most_common(1)[0][0]
-    opening = "It may help to write" if evidence.adaptive else "Use unfunnel's default method, or write"
+    opening = "It may help to write" if facts.adaptive else "Use unfunnel's default method, or write"
     # A log standard deviation has the power 1, and a log variance one half.
     power = next((usual for usual in (0.5, 1) if abs(abs(funnel.exponent) / 2 / usual - 1) < 0.35), None)
     name = sample.names[funnel.scale]
@@ -190,7 +188,7 @@ def _remedy(evidence: Evidence, sample: Sample, funnel: Funnel) -> str:
         return f"{opening} the model so that the spread of `{child}` does not depend on `{name}`."
     if funnel.exponent > 0:
         return f"{opening} the centred form: make the product of `{child}` and its scale the parameter."
-    if _is_unconstrained(evidence, name, sample.positions[..., funnel.scale]):
+    if _is_unconstrained(facts, name, sample.positions[..., funnel.scale]):
         width = f"exp({name})" if power == 1 else f"exp({name} / 2)"
     else:
         width = name if power == 1 else f"sqrt({name})"
@@ -202,10 +200,10 @@ def _remedy(evidence: Evidence, sample: Sample, funnel: Funnel) -> str:
     )
 
 
-def _is_unconstrained(evidence: Evidence, name: str, coordinates: Floats) -> bool:
+def _is_unconstrained(facts: Facts, name: str, coordinates: Floats) -> bool:
     """Whether a parameter's values are its coordinates. Otherwise a scale's coordinate is about its log."""
-    if variable_of(name) in evidence.columns.variables:
-        entries = Columns(evidence.fit, [variable_of(name)])
+    if variable_of(name) in facts.columns.variables:
+        entries = Columns(facts.fit, [variable_of(name)])
         if name in (names := entries.names()):
             values = entries.take([names.index(name)])
             return bool(values.min() - 1e-3 <= coordinates.min() <= coordinates.max() <= values.max() + 1e-3)

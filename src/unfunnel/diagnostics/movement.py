@@ -7,7 +7,7 @@ import numpy as np
 
 from unfunnel.arrays import Flags, Floats, Integers
 from unfunnel.diagnostics.convergence import LEAST_DRAWS, screen
-from unfunnel.diagnostics.evidence import Evidence
+from unfunnel.diagnostics.facts import Facts
 from unfunnel.diagnostics.findings import Finding, chains_listed, joined, listed
 from unfunnel.diagnostics.precision import unkept_batches
 from unfunnel.diagnostics.sample import rows_of
@@ -22,8 +22,8 @@ _MODES_RHAT = 1.1
 _PROBES = 4
 
 
-def stuck_findings(evidence: Evidence) -> Iterator[Finding]:
-    draws, moved = evidence.columns.draws, _moves(evidence)
+def stuck_findings(facts: Facts) -> Iterator[Finding]:
+    draws, moved = facts.columns.draws, _moves(facts)
     if moved is not None and not moved.all():
         stalls = _longest_stalls(moved)
         # Among many short chains, some stay put throughout by chance.
@@ -35,11 +35,11 @@ def stuck_findings(evidence: Evidence) -> Iterator[Finding]:
                 if stalls[stuck].min() == draws
                 else f"stood still for up to {stalls.max():,} draws"
             )
-            names = [evidence.columns.name(column) for column in np.flatnonzero(_parameters(evidence))]
+            names = [facts.columns.name(column) for column in np.flatnonzero(_parameters(facts))]
             remedy = "The step size is too large there. Warm up for longer, or start elsewhere with `init`."
             yield Finding("stuck", tuple(names), f"C{chains_listed(stuck)[1:]} {how}. {remedy}")
             return
-    if draws >= _LONG_STALL and (frozen := _frozen_coordinates(evidence)):
+    if draws >= _LONG_STALL and (frozen := _frozen_coordinates(facts)):
         yield Finding(
             "stuck",
             tuple(frozen),
@@ -48,23 +48,23 @@ def stuck_findings(evidence: Evidence) -> Iterator[Finding]:
         )
 
 
-def _parameters(evidence: Evidence) -> Flags:
-    return np.ones(len(evidence.columns), bool) if evidence.is_parameter is None else evidence.is_parameter
+def _parameters(facts: Facts) -> Flags:
+    return np.ones(len(facts.columns), bool) if facts.is_parameter is None else facts.is_parameter
 
 
-def _moves(evidence: Evidence) -> Flags | None:
+def _moves(facts: Facts) -> Flags | None:
     """Whether each transition changed the position, as far as the result shows."""
-    if evidence.columns.draws < LEAST_DRAWS or not evidence.columns.chains:
+    if facts.columns.draws < LEAST_DRAWS or not facts.columns.chains:
         return None
-    if evidence.is_parameter is None and (log_density := evidence.statistic("lp")) is not None:
+    if facts.is_parameter is None and (log_density := facts.statistic("lp")) is not None:
         # Any variable might be a random generated quantity, which changes while the chain stands still.
         return np.diff(log_density) != 0
-    candidates = np.flatnonzero(_parameters(evidence))
+    candidates = np.flatnonzero(_parameters(facts))
     if not candidates.size:
         return None
     # NaN sorts last, so constants are probed only when nothing varies.
-    probes = candidates[np.argsort(-evidence.screen.mixing.rhat[candidates])[:_PROBES]]
-    return (np.diff(evidence.columns.take(probes), axis=1) != 0).any(axis=2)
+    probes = candidates[np.argsort(-facts.screen.mixing.rhat[candidates])[:_PROBES]]
+    return (np.diff(facts.columns.take(probes), axis=1) != 0).any(axis=2)
 
 
 def _longest_stalls(moved: Flags) -> Integers:
@@ -73,13 +73,13 @@ def _longest_stalls(moved: Flags) -> Integers:
     return 1 + (numbers - np.maximum.accumulate(moved * numbers, axis=1)).max(axis=1)
 
 
-def _frozen_coordinates(evidence: Evidence) -> list[str]:
+def _frozen_coordinates(facts: Facts) -> list[str]:
     frozen: list[str] = []
-    if (sample := evidence.sample) is not None and sample.positions.shape[1] >= LEAST_DRAWS:
+    if (sample := facts.sample) is not None and sample.positions.shape[1] >= LEAST_DRAWS:
         for index in np.flatnonzero((sample.positions[:, 0] == sample.positions[:, -1]).any(axis=0)):
             if (np.ptp(sample.positions[:, :, index], axis=1) == 0).mean() > _STALLED_SHARE:
                 frozen.append(sample.names[index])
-    for names, means, variances in unkept_batches(evidence):
+    for names, means, variances in unkept_batches(facts):
         still = (variances.max(axis=1) <= (1e-4 * _ROUNDING * means[:, 0]) ** 2) & (
             np.ptp(means, axis=1) == 0
         )
@@ -87,25 +87,23 @@ def _frozen_coordinates(evidence: Evidence) -> list[str]:
     return list(dict.fromkeys(frozen))
 
 
-def resonance_findings(evidence: Evidence) -> Iterator[Finding]:
+def resonance_findings(facts: Facts) -> Iterator[Finding]:
     """Orbits of one length can carry a mode round to where it began, or to its mirror image."""
-    acceptance, n_steps = evidence.statistic("acceptance_rate"), evidence.statistic("n_steps")
-    if acceptance is None or evidence.columns.draws < 2 * LEAST_DRAWS or not acceptance.mean() > 0.5:
+    acceptance, n_steps = facts.statistic("acceptance_rate"), facts.statistic("n_steps")
+    if acceptance is None or facts.columns.draws < 2 * LEAST_DRAWS or not acceptance.mean() > 0.5:
         return
-    if evidence.method != "hmc" and (evidence.method or n_steps is None or np.ptp(n_steps) > 0):
+    if facts.method != "hmc" and (facts.method or n_steps is None or np.ptp(n_steps) > 0):
         return
-    correlation, still = np.hstack([np.empty((2, 0)), *map(_persistence, evidence.columns.blocks())])
-    still = _parameters(evidence) & (still == 1)
+    correlation, still = np.hstack([np.empty((2, 0)), *map(_persistence, facts.columns.blocks())])
+    still = _parameters(facts) & (still == 1)
     # Some entries are constant by construction, such as those above a Cholesky factor's diagonal.
-    if not np.array_equal(still, _parameters(evidence)):
+    if not np.array_equal(still, _parameters(facts)):
         still &= ~np.isnan(correlation)
-    slow = _parameters(evidence) & (correlation > _RESONANT_CORRELATION) & ~still
-    turning = _turning_coordinates(evidence) if slow.any() else set()
-    name = evidence.columns.name
+    slow = _parameters(facts) & (correlation > _RESONANT_CORRELATION) & ~still
+    turning = _turning_coordinates(facts) if slow.any() else set()
+    name = facts.columns.name
     frozen = [name(i) for i in np.flatnonzero(still | slow) if still[i] or name(i) in turning]
-    flipping = [
-        name(i) for i in np.flatnonzero(_parameters(evidence) & (correlation < -_RESONANT_CORRELATION))
-    ]
+    flipping = [name(i) for i in np.flatnonzero(_parameters(facts) & (correlation < -_RESONANT_CORRELATION))]
     for names, symptom, cause in (
         (frozen, "hardly any movement in", "whole number of turns and ends where it began"),
         (
@@ -132,12 +130,12 @@ def _persistence(block: Floats) -> Floats:
     return np.array([1 - jumps / (2 * variance), jumps <= _ROUNDING**2 * np.square(draws).mean(axis=(0, 1))])
 
 
-def _turning_coordinates(evidence: Evidence) -> set[str]:
+def _turning_coordinates(facts: Facts) -> set[str]:
     """Coordinates that an orbit has time to carry half way round, so are not just taking short steps."""
     step_size, n_steps, sample = (
-        evidence.statistic("step_size"),
-        evidence.statistic("n_steps"),
-        evidence.sample,
+        facts.statistic("step_size"),
+        facts.statistic("n_steps"),
+        facts.sample,
     )
     if sample is None or step_size is None or n_steps is None:
         return set()
@@ -147,13 +145,13 @@ def _turning_coordinates(evidence: Evidence) -> set[str]:
     return {sample.names[i] for i in np.flatnonzero(frequencies * np.mean(step_size * n_steps) > math.pi)}
 
 
-def modes_findings(evidence: Evidence) -> Iterator[Finding]:
+def modes_findings(facts: Facts) -> Iterator[Finding]:
     """Chains that each mix well, in regions that do not overlap."""
-    columns, rhat = evidence.columns, evidence.screen.mixing.rhat
+    columns, rhat = facts.columns, facts.screen.mixing.rhat
     apart = np.flatnonzero(rhat > _MODES_RHAT)
     if columns.chains < 2 or columns.draws < 5 * LEAST_DRAWS or not apart.size:
         return
-    apart = apart[np.lexsort((-rhat[apart], ~_parameters(evidence)[apart]))][: 4 * _PROBES]
+    apart = apart[np.lexsort((-rhat[apart], ~_parameters(facts)[apart]))][: 4 * _PROBES]
     draws = columns.take(apart)
     standardised = (draws - draws.mean(axis=1, keepdims=True)) / draws.std(axis=1, keepdims=True)
     settled = screen(standardised).mixing.ess_bulk > columns.chains * min(25, columns.draws / 4)

@@ -10,7 +10,7 @@ import numpy as np
 from unfunnel.arrays import Floats
 from unfunnel.diagnostics.columns import BLOCK_VALUES, group
 from unfunnel.diagnostics.convergence import LEAST_DRAWS, mixing, nested_rhat_of_moments
-from unfunnel.diagnostics.evidence import Evidence
+from unfunnel.diagnostics.facts import Facts
 from unfunnel.diagnostics.findings import Finding, counted, listed, variable_of
 from unfunnel.diagnostics.summary import superchains_of
 
@@ -36,9 +36,9 @@ class _Figures(NamedTuple):
     nested: bool = False
 
 
-def precision_findings(evidence: Evidence) -> Iterator[Finding]:
-    chains, draws = evidence.columns.chains, evidence.columns.draws
-    superchains = superchains_of(evidence.fit, chains)
+def precision_findings(facts: Facts) -> Iterator[Finding]:
+    chains, draws = facts.columns.chains, facts.columns.draws
+    superchains = superchains_of(facts.fit, chains)
     if draws < (1 if superchains else LEAST_DRAWS) or not chains:
         yield Finding(
             "low_ess",
@@ -47,11 +47,11 @@ def precision_findings(evidence: Evidence) -> Iterator[Finding]:
         )
         return
     wanted = min(ESS_WANTED, ESS_PER_CHAIN * chains)
-    kept = _nested_figures(evidence, superchains) if superchains else _ranked_figures(evidence, wanted)
+    kept = _nested_figures(facts, superchains) if superchains else _ranked_figures(facts, wanted)
     scarce: list[tuple[float, str]] = []
     apart: list[tuple[float, str]] = []
     judged = False
-    for figures in (kept, *_batch_figures(evidence, superchains)):
+    for figures in (kept, *_batch_figures(facts, superchains)):
         judged |= not np.isnan(figures.ess).all()
         scarce += [(figures.ess[i], figures.name(i)) for i in np.flatnonzero(figures.ess < wanted).tolist()]
         too_high = np.flatnonzero(figures.rhat > _rhat_limits(figures, wanted))
@@ -101,9 +101,9 @@ def _rhat_limits(figures: _Figures, wanted: int) -> Floats:
     return np.clip(noise, USUAL_RHAT, math.inf if figures.nested else LARGEST_RHAT)
 
 
-def _ranked_figures(evidence: Evidence, wanted: int) -> _Figures:
+def _ranked_figures(facts: Facts, wanted: int) -> _Figures:
     """The screen's figures, made exact for the worst of those that come near a limit."""
-    columns, rough = evidence.columns, evidence.screen.mixing
+    columns, rough = facts.columns, facts.screen.mixing
     figures = _Figures(columns.name, rough.ess, rough.rhat.copy(), 2 * columns.chains)
     margins = (figures.ess / wanted, (_rhat_limits(figures, wanted) - 1) / np.maximum(rough.rhat - 1, 0))
     worst = [np.argsort(margin)[: min(_EXACT, np.count_nonzero(margin < 2))] for margin in margins]
@@ -122,8 +122,8 @@ def _ranked_figures(evidence: Evidence, wanted: int) -> _Figures:
     return figures
 
 
-def _nested_figures(evidence: Evidence, superchains: int) -> _Figures:
-    columns, parts = evidence.columns, [np.empty((2, 0))]
+def _nested_figures(facts: Facts, superchains: int) -> _Figures:
+    columns, parts = facts.columns, [np.empty((2, 0))]
     for block in columns.blocks():
         # Taking off one draw makes a constant exactly zero, so that its figures are NaN.
         draws = np.subtract(block, block[0, 0], dtype=np.float64)
@@ -134,17 +134,17 @@ def _nested_figures(evidence: Evidence, superchains: int) -> _Figures:
         )
     ess, rhat = np.hstack(parts)
     if columns.chains < _MANY_CHAINS and columns.draws >= LEAST_DRAWS:
-        ess = evidence.screen.mixing.ess
+        ess = facts.screen.mixing.ess
     return _Figures(columns.name, ess, rhat, superchains, nested=True)
 
 
-def unkept_batches(evidence: Evidence) -> Iterator[tuple[list[str], Floats, Floats]]:
+def unkept_batches(facts: Facts) -> Iterator[tuple[list[str], Floats, Floats]]:
     """Names, and `(chain, batch, coordinate)` means and variances, of coordinates that `posterior` lacks."""
-    batches = group(evidence.fit, "batches")
+    batches = group(facts.fit, "batches")
     if batches is None or not batches["mean"].size:
         return
     names = list(map(str, batches["coordinate"].values.tolist()))
-    lacking = np.array([variable_of(name) not in evidence.columns.variables for name in names])
+    lacking = np.array([variable_of(name) not in facts.columns.variables for name in names])
     width = max(1, BLOCK_VALUES // (8 * batches.sizes["chain"] * batches.sizes["batch"]))
     for first in range(0, len(names), width):
         if (picked := np.flatnonzero(lacking[first : first + width])).size:
@@ -155,10 +155,10 @@ def unkept_batches(evidence: Evidence) -> Iterator[tuple[list[str], Floats, Floa
             yield [names[first + i] for i in picked.tolist()], means, variances
 
 
-def _batch_figures(evidence: Evidence, superchains: int) -> Iterator[_Figures]:
+def _batch_figures(facts: Facts, superchains: int) -> Iterator[_Figures]:
     names: list[str] = []
     parts = []
-    for some_names, means, variances in unkept_batches(evidence):
+    for some_names, means, variances in unkept_batches(facts):
         chains, batches, count = means.shape
         pieces = 1 if superchains else 2
         if batches < pieces:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from unfunnel.arrays import Floats
-from unfunnel.diagnostics.evidence import Evidence
+from unfunnel.diagnostics.facts import Facts
 from unfunnel.diagnostics.findings import Finding, listed
 from unfunnel.diagnostics.sample import rows_of
 
@@ -18,8 +18,8 @@ _MOST_FITTED = 24
 _LEAST_DRAWS = 200
 
 
-def heavy_tail_findings(evidence: Evidence) -> Iterator[Finding]:
-    columns, weight = evidence.columns, evidence.screen.tail_weight
+def heavy_tail_findings(facts: Facts) -> Iterator[Finding]:
+    columns, weight = facts.columns, facts.screen.tail_weight
     suspects = np.argsort(-weight)[: min(_MOST_FITTED, np.count_nonzero(weight > _SUSPECT_WEIGHT))]
     if not suspects.size or columns.chains * columns.draws < _LEAST_DRAWS:
         return

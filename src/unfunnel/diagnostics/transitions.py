@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from unfunnel.arrays import Floats
-from unfunnel.diagnostics.evidence import Evidence
+from unfunnel.diagnostics.facts import Facts
 from unfunnel.diagnostics.findings import Finding
 from unfunnel.diagnostics.sample import Sample, rows_of
 
@@ -17,15 +17,15 @@ LEAST_BFMI = 0.3
 _BFMI_DRAWS = 100
 
 
-def divergence_findings(evidence: Evidence) -> Iterator[Finding]:
-    diverging = evidence.statistic("diverging")
+def divergence_findings(facts: Facts) -> Iterator[Finding]:
+    diverging = facts.statistic("diverging")
     if diverging is None or not (count := np.count_nonzero(diverging)):
         return
-    names, where = _where_they_start(evidence.sample)
-    harmless = evidence.adaptive and count <= _TOLERATED_DIVERGENCES * diverging.size
+    names, where = _where_they_start(facts.sample)
+    harmless = facts.adaptive and count <= _TOLERATED_DIVERGENCES * diverging.size
     if harmless:
         meaning = "So few do not bias the draws."
-    elif evidence.adaptive:
+    elif facts.adaptive:
         meaning = (
             "Even refined steps failed there, so the posterior has a wall or a region too sharp to enter, "
             "and the draws may miss it. Declare any bound as a constraint, or reparameterise."
@@ -58,8 +58,8 @@ def _where_they_start(sample: Sample | None) -> tuple[tuple[str, ...], str]:
     return (name,), f", starting where `{name}` is {side} (half of them in its {side}est {percent}%)"
 
 
-def depth_findings(evidence: Evidence) -> Iterator[Finding]:
-    reached = evidence.statistic("reached_max_treedepth")
+def depth_findings(facts: Facts) -> Iterator[Finding]:
+    reached = facts.statistic("reached_max_treedepth")
     if reached is not None and np.count_nonzero(reached) > _DEEP_SHARE * reached.size:
         yield Finding(
             "tree_depth",
@@ -70,8 +70,8 @@ def depth_findings(evidence: Evidence) -> Iterator[Finding]:
         )
 
 
-def energy_findings(evidence: Evidence) -> Iterator[Finding]:
-    energy = evidence.statistic("energy")
+def energy_findings(facts: Facts) -> Iterator[Finding]:
+    energy = facts.statistic("energy")
     if energy is None or energy.shape[1] < _BFMI_DRAWS:
         return
     bfmi = np.square(np.diff(energy)).mean(axis=1) / energy.var(axis=1, ddof=1)

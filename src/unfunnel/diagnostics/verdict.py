@@ -7,7 +7,7 @@ import xarray as xr
 
 from unfunnel.cores import usable_cores
 from unfunnel.diagnostics.columns import json_attribute
-from unfunnel.diagnostics.evidence import Evidence, gather
+from unfunnel.diagnostics.facts import Facts, gather
 from unfunnel.diagnostics.findings import Finding, Verdict, counted
 from unfunnel.diagnostics.funnels import funnel_findings, layer_findings
 from unfunnel.diagnostics.movement import modes_findings, resonance_findings, stuck_findings
@@ -32,28 +32,28 @@ def diagnose_on_cores(fit: xr.DataTree, model: Model | None, cores: int | None) 
     """`diagnose` on at most this many threads, or with None on all that the process may use."""
     # A figure that does not exist is NaN, which passes no threshold.
     with np.errstate(all="ignore"):
-        evidence = gather(fit, model, cores or usable_cores())
-        resonance = list(resonance_findings(evidence))
-        causes = resonance or [*stuck_findings(evidence), *modes_findings(evidence)]
+        facts = gather(fit, model, cores or usable_cores())
+        resonance = list(resonance_findings(facts))
+        causes = resonance or [*stuck_findings(facts), *modes_findings(facts)]
         symptoms = [
-            *divergence_findings(evidence),
-            *precision_findings(evidence),
-            *energy_findings(evidence),
-            *depth_findings(evidence),
+            *divergence_findings(facts),
+            *precision_findings(facts),
+            *energy_findings(facts),
+            *depth_findings(facts),
         ]
-        geometry = _geometry_findings(evidence, troubled=not Verdict((*causes, *symptoms)).ok)
-        findings = [*_run_findings(evidence), *causes, *geometry, *symptoms, *heavy_tail_findings(evidence)]
+        geometry = _geometry_findings(facts, troubled=not Verdict((*causes, *symptoms)).ok)
+        findings = [*_run_findings(facts), *causes, *geometry, *symptoms, *heavy_tail_findings(facts)]
     return Verdict(tuple(sorted(findings, key=lambda finding: finding.ok)))
 
 
-def _run_findings(evidence: Evidence) -> Iterator[Finding]:
+def _run_findings(facts: Facts) -> Iterator[Finding]:
     notes: dict[str, list[str]] = {}
-    for note in json_attribute(evidence.fit, "notes", list) or ():
+    for note in json_attribute(facts.fit, "notes", list) or ():
         if isinstance(note, list) and len(note) == 2:
             notes.setdefault(str(note[0]), []).append(str(note[1]))
-    if evidence.fit.attrs.get("partial"):
+    if facts.fit.attrs.get("partial"):
         notes.setdefault(
-            "partial", [f"The run ended early, with {counted(evidence.columns.draws, 'draw')} a chain."]
+            "partial", [f"The run ended early, with {counted(facts.columns.draws, 'draw')} a chain."]
         )
     for kind, sentences in notes.items():
         yield Finding(
@@ -61,16 +61,16 @@ def _run_findings(evidence: Evidence) -> Iterator[Finding]:
         )
 
 
-def _geometry_findings(evidence: Evidence, troubled: bool) -> Iterator[Finding]:
-    if evidence.sample is None:
+def _geometry_findings(facts: Facts, troubled: bool) -> Iterator[Finding]:
+    if facts.sample is None:
         message = "These draws hold no gradients. Give the model too, to look for funnels, ridges and bias."
-        if not any(finding.kind == "simulated" for finding in _run_findings(evidence)):
+        if not any(finding.kind == "simulated" for finding in _run_findings(facts)):
             yield Finding("no_model", (), message, ok=True)
         return
-    funnels = list(funnel_findings(evidence, evidence.sample, troubled))
+    funnels = list(funnel_findings(facts, facts.sample, troubled))
     yield from funnels
-    yield from layer_findings(evidence.sample)
-    yield from ridge_findings(evidence.sample)
+    yield from layer_findings(facts.sample)
+    yield from ridge_findings(facts.sample)
     # Any trouble breaks Stein's identity too, so it is news only when all else is well.
     if not troubled and all(funnel.ok for funnel in funnels):
-        yield from bias_findings(evidence.sample)
+        yield from bias_findings(facts.sample)

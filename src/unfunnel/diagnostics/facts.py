@@ -19,7 +19,7 @@ _VALUES_A_THREAD = 2**18
 
 
 @dataclass(frozen=True)
-class Evidence:
+class Facts:
     """`method` is None for another sampler's draws, and `is_parameter` where nothing says which are."""
 
     fit: xr.DataTree
@@ -42,13 +42,13 @@ class Evidence:
         return self.method == "adaptive"
 
 
-def gather(fit: xr.DataTree, model: Model | None, threads: int) -> Evidence:
+def gather(fit: xr.DataTree, model: Model | None, threads: int) -> Facts:
     columns = Columns(fit)
     sample = thinned_sample(fit, model)
     parameters = json_attribute(fit, "parameters", list)
     if parameters is None and model is not None:
         parameters = [variable.name for variable in model.variables if variable.role == "parameter"]
-    return Evidence(
+    return Facts(
         fit,
         columns,
         _screened(columns, threads),
