@@ -63,7 +63,8 @@ def test_chains_in_a_mode_of_no_mass_are_restarted_and_it_is_said(places, seed):
     assert_quantiles(fit["posterior"]["x"][..., 0], stats.norm(-50).ppf)
     assert len(np.unique(fit["posterior"]["x"][:, -1, 0])) == 4
     (restart,) = findings(fit, "restart")
-    assert [f"Chain {chain}" in restart.message for chain in range(4)] == [place > 0 for place in places]
+    named = restart.message.partition("restarted")[0]
+    assert [str(chain) in named for chain in range(4)] == [place > 0 for place in places]
 
 
 @pytest.mark.parametrize(("log_mass", "sd"), [(-3, 1), (0, 1e-4)], ids=["lighter", "narrower and higher"])

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from unfunnel.kernel.orbit import RECORD
+from unfunnel.maps.layer import KINDS
 from unfunnel.maps.map import identity_map
 from unfunnel.warmup import orbits
 from unfunnel.warmup.efficiency import Jumps
@@ -44,6 +45,7 @@ class ExactEngine:
     def window_length(self, usual):
         return usual
 
+    kinds, trim = KINDS, staticmethod(lambda layer: layer)
     optimise = retune = probe = staticmethod(lambda *arguments: None)
 
 

@@ -1,7 +1,7 @@
 """Fit candidate maps to the training draws, and let the rule choose among them on the held-out ones."""
 
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -49,11 +49,15 @@ def assess(map: Map, held_out: Sample) -> Candidate:
 
 @dataclass
 class Chooser:
-    """Chooses a run's maps from among `kinds`. Without a `probe`, fits have only the draws to go by."""
+    """Chooses a run's maps from among `kinds`. Without a `probe`, fits have only the draws to go by.
+
+    `trim` cuts a fitted layer down to what the engine can run.
+    """
 
     data_size: int
     probe: Probe | None = None
     kinds: Sequence[type[Layer]] = field(default_factory=lambda: list(KINDS))
+    trim: Callable[[Layer], Layer] = lambda layer: layer
     memories: dict[type[Layer], dict[str, Any]] = field(default_factory=dict)
 
     def beats(self, candidate: Candidate, incumbent: Candidate) -> bool:
@@ -120,7 +124,7 @@ class _Refit(NamedTuple):
             without = self.best(inner, split, outer, search and best is None, curved)
             best = self.chooser.best_of([without], best)
         if self._is_due(kind, best, search, curved, kept is not None):
-            fits = kind.fit(self._problem(kind, split, outer, best.divergence))
+            fits = map(self.chooser.trim, kind.fit(self._problem(kind, split, outer, best.divergence)))
             best = self.chooser.best_of(around(fits, search and not kind.searched), best)
         return best
 

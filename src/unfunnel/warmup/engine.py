@@ -1,15 +1,17 @@
 """What warm-up needs of an engine. The engines differ only in how they advance chains."""
 
+from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
 from unfunnel.arrays import Floats, Integers
+from unfunnel.maps.layer import Layer
 from unfunnel.maps.map import Map
 from unfunnel.maps.sample import Sample
 from unfunnel.models.contract import Model
 
 
 class Trace(NamedTuple):
-    """A window's draws, perhaps thinned, by chain and draw."""
+    """Draws with any leading axes. A window's are by chain, or group of chains, and then by draw."""
 
     positions: Floats
     gradients: Floats
@@ -29,6 +31,8 @@ class Engine(Protocol):
     map: Map
     #: The transitions that each chain has made.
     spent: int
+    #: The kinds of layer that it can run, from the whitened side to the model's.
+    kinds: Sequence[type[Layer]]
 
     @property
     def gradients(self) -> int:
@@ -46,14 +50,17 @@ class Engine(Protocol):
     def advance(self, count: int, trust: int) -> Trace:
         """Make transitions, tuning the step. `trust` grows from 0 as the map gets less likely to be poor."""
 
+    def trim(self, layer: Layer) -> Layer:
+        """As much of a fitted layer as it can run at a fair cost."""
+
     def adopt(self, map: Map) -> bool:
         """Move the chains to a map, unless it is not finite or not invertible where they are."""
 
     def retune(self, divergence: float, gain: float) -> None:
         """Suit the step and the orbit to the map, whose divergence is `gain` times less than the last's."""
 
-    def restart(self, lost: Integers, donors: Integers) -> None:
-        """Move some chains of the latest trace to others' places."""
+    def restart(self, lost: Integers, donors: Integers) -> Integers:
+        """Move some rows of the latest trace to others' places. Returns the chains that this moved."""
 
     def probe(self, positions: Floats) -> Floats:
         """As `maps.layer.Probe`."""

@@ -11,6 +11,7 @@ from unfunnel.arrays import Floats, Integers
 from unfunnel.kernel.chain import NO_TUNING, Advance, Chain, Draws, move_to_map, place
 from unfunnel.kernel.orbit import Orbit
 from unfunnel.kernel.transition import StepTuning
+from unfunnel.maps.layer import KINDS, Layer
 from unfunnel.maps.map import Map, diagonal_map, identity_map
 from unfunnel.models.contract import Model
 from unfunnel.warmup import orbits, settling
@@ -68,6 +69,7 @@ class Ensemble:
         self.model, self._runner, self._method, self._optimises = model, runner, method, optimises
         self._starts = list(zip(sites, states, strict=True))
         self.map, self.spent = identity_map(model.dim), 0
+        self.kinds: Sequence[type[Layer]] = list(KINDS)
         self.orbit = classical_orbit(method) if method else orbits.REFINED_NUTS
         self.chains: list[Chain] = []
         self._own_maps: list[Map] = []
@@ -128,6 +130,9 @@ class Ensemble:
     def advance(self, count: int, trust: int) -> Trace:
         return self._tune(orbits.bounded(self.orbit, trust, self._recent), count, _WINDOW_REACH)
 
+    def trim(self, layer: Layer) -> Layer:
+        return layer
+
     def adopt(self, map: Map) -> bool:
         if moved := move_to_map(self.chains, map):
             self.chains, self.map = moved, map
@@ -140,9 +145,10 @@ class Ensemble:
             jumps = measure_jumps(self._recent) if divergence > FITS_WELL and self._recent else None
             self.orbit = orbits.next_orbit(self.orbit, jumps, divergence, self.model.dim, gain)
 
-    def restart(self, lost: Integers, donors: Integers) -> None:
+    def restart(self, lost: Integers, donors: Integers) -> Integers:
         for chain, donor in zip(lost, donors, strict=True):
             self.chains[chain] = self.chains[donor]._replace(random_state=self.chains[chain].random_state)
+        return lost
 
     def probe(self, positions: Floats) -> Floats:
         pieces = np.array_split(positions, np.clip(len(positions) // _PROBES_A_JOB, 1, len(self.chains)))

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from unfunnel.arrays import Flags, Floats
+from unfunnel.arrays import Flags, Floats, Integers
 from unfunnel.errors import RunError
 from unfunnel.maps.layer import Probe
 from unfunnel.maps.map import Map
@@ -22,6 +22,7 @@ _NO_MASS, _MASS_ERRORS = 12, 2
 _MOST_WEIGHED = 1000
 # The differences for a Hessian span this share of a coordinate's conditional width.
 _NUDGE = 1e-3
+_MOST_NAMED = 8
 
 
 def log_density_noise(dim: int) -> float:
@@ -30,7 +31,7 @@ def log_density_noise(dim: int) -> float:
 
 
 def is_drifting(log_densities: Floats, dim: int) -> bool:
-    """Whether the log density is still climbing, or the chain has moved once at most."""
+    """Whether the log density is still rising, or the chain has moved once at most."""
     early, late = np.array_split(log_densities, 2)
     return bool(late.mean() - early.mean() > _DRIFT * log_density_noise(dim) or len(set(log_densities)) <= 2)
 
@@ -53,14 +54,19 @@ def restart_stragglers(engine: Engine, trace: Trace, notes: list[tuple[str, str]
     deficits = mass_deficits(trace, engine.map, engine.probe)
     lost, sound = np.flatnonzero(deficits), np.flatnonzero(deficits == 0)
     if len(lost):
-        engine.restart(lost, np.resize(sound, len(lost)))
-    for chain in lost:
+        moved = engine.restart(lost, np.resize(sound, len(lost)))
         text = (
-            f"Chain {chain} was restarted during warm-up, from a region whose log mass was about "
-            f"{deficits[chain]:.0f} below that of the best chain."
+            f"{_named(moved)} restarted during warm-up, from a region whose log mass was about "
+            f"{deficits[lost].min():.0f} below that of the best chain."
         )
         notes.append(("restart", text))
     return deficits == 0
+
+
+def _named(chains: Integers) -> str:
+    if len(chains) > _MOST_NAMED:
+        return f"{len(chains):,} of the chains were"
+    return f"Chain {chains[0]} was" if len(chains) == 1 else f"Chains {', '.join(map(str, chains))} were"
 
 
 def mass_deficits(trace: Trace, map: Map, probe: Probe) -> Floats:

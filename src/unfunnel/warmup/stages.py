@@ -10,7 +10,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from unfunnel.maps.layer import Layer
 from unfunnel.warmup.choice import Candidate, Chooser, Split, assess
 from unfunnel.warmup.engine import Engine, Trace
 from unfunnel.warmup.health import refuse_runaway, restart_stragglers
@@ -95,13 +94,12 @@ class Warmup:
     engine: Engine
     length: int | None
     metric: Metric | None = None
-    kinds: list[type[Layer]] | None = None
     notes: list[tuple[str, str]] = field(default_factory=list)
     stages: list[Stage] = field(default_factory=list)
 
     def __post_init__(self) -> None:
-        self._chooser = Chooser(self.engine.model.data_size, self.engine.probe)
-        self._chooser.kinds = self.kinds or self._chooser.kinds
+        engine = self.engine
+        self._chooser = Chooser(engine.model.data_size, engine.probe, engine.kinds, engine.trim)
         self._history = History()
         #: That of the present map on the latest draws, and that of the map which they were drawn under.
         self._divergence = self._divergence_before = math.inf
@@ -202,9 +200,9 @@ class Warmup:
             return count
         spent = self.engine.spent
         left = self.length - spent - int(np.clip(_FREEZING_SHARE * self.length, *_FREEZING_LIMITS))
-        count = max(count, int(_GROWTH * spent))
+        shortest, count = min(count, _SHORTEST_WINDOW), max(count, int(_GROWTH * spent))
         count = left if left < (1 + _STUB) * count else count
-        return count if count >= _SHORTEST_WINDOW else 0
+        return count if count >= shortest else 0
 
     def _record(self, name: str) -> None:
         engine, divergence = self.engine, self._divergence if math.isfinite(self._divergence) else None
