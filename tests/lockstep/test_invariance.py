@@ -13,12 +13,13 @@ from maps.examples import full_map
 
 import unfunnel as uf
 from unfunnel.lockstep import layers, orbits
-from unfunnel.lockstep.flock import Flock, Sites
+from unfunnel.lockstep.chains import DeviceChains
 from unfunnel.lockstep.orbits import Orbit
 from unfunnel.lockstep.program import program_for
-from unfunnel.lockstep.tables import usual_room
+from unfunnel.lockstep.tables import usual_capacity
 from unfunnel.maps.funnels.tables import NONE
 from unfunnel.maps.map import identity_map
+from unfunnel.warmup.engine import Trace
 
 CHAINS = 8000
 RNG = functools.partial(np.random.default_rng, 0)
@@ -40,13 +41,13 @@ def move(name, turn, n_steps, halvings, map=None, fresh=False, transitions=3, dt
     dim = start.shape[1]
     model = (model_of.__wrapped__ if fresh else model_of)(name, dim)
     with jax.enable_x64(True):
-        levels, gradients = jax.device_get(jax.jit(densities.batched(model.log_density))(start.T))
-    flock = Flock(program_for(model, CHAINS, dtype, usual_room(dim), np.inf), seed=1)
-    assert flock.place(map or identity_map(dim), Sites(start, gradients.T, levels))
+        log_densities, gradients = jax.device_get(jax.jit(densities.batched(model.log_density))(start.T))
+    chains = DeviceChains(program_for(model, CHAINS, dtype, usual_capacity(dim), np.inf), seed=1)
+    assert chains.place(map or identity_map(dim), Trace(start, gradients.T, log_densities))
     orbit = Orbit(np.full(CHAINS, turn), n_steps, 0.2, 1.0, halvings)
     end, counts, reports = np.full_like(start, np.nan), np.zeros(CHAINS), []
     while counts.min() < transitions:
-        report, sites = flock.advance(orbit, 1)
+        report, sites = chains.advance(orbit, 1)
         wanted = (report.finished[0] > 0) & (counts < transitions)
         end[wanted] = sites.positions[0, wanted]
         reports.append(np.array(report)[:, 0, wanted])

@@ -14,15 +14,12 @@ from maps.examples import random_map
 import unfunnel as uf
 from unfunnel.kernel import integrator
 from unfunnel.kernel.system import WHITENED_LOG_DENSITY, view
-from unfunnel.lockstep import refit
 from unfunnel.lockstep.layers import forward
 from unfunnel.lockstep.orbits import leapfrog, parts
-from unfunnel.lockstep.tables import MOST_LEVELS, Room, levels, tabulate, usual_room
+from unfunnel.lockstep.tables import MOST_DEPTH, Capacity, depths_of, shallow, tabulate, usual_capacity
 from unfunnel.maps.funnels.layer import Funnels
 from unfunnel.maps.funnels.tables import NONE
-from unfunnel.maps.map import diagonal_map, identity_map, map_of
-from unfunnel.warmup.engine import Trace
-from unfunnel.warmup.history import split_chains
+from unfunnel.maps.map import identity_map, map_of
 
 
 @jax.jit
@@ -31,13 +28,13 @@ def through(tables, whitened, gradients):
     return positions.T, log_jacobians, pull_back(gradients.T).T
 
 
-def assert_agrees(map, room):
+def assert_agrees(map, capacity):
     whitened, gradients = np.random.default_rng(0).normal(size=(2, 20, map.dim))
     expected = map.unwhiten(whitened)
     _, forces, log_jacobians = map.whiten(expected, gradients)
     assert np.isfinite(forces).all()
     with jax.enable_x64(True):
-        found = through(tabulate(map, room)[0], whitened, gradients)
+        found = through(tabulate(map, capacity)[0], whitened, gradients)
     for ours, theirs in zip(found, (expected, log_jacobians, forces), strict=True):
         np.testing.assert_allclose(ours, theirs, rtol=1e-9, atol=1e-10)
 
@@ -45,11 +42,11 @@ def assert_agrees(map, room):
 @pytest.mark.parametrize("sizes", [(0, 0, 0), (6, 0, 0), (0, 6, 0), (0, 0, 5), (3, 5, 5), (5, 2, 3)])
 @pytest.mark.parametrize("seed", range(3))
 def test_the_map_is_the_native_one(seed, sizes):
-    assert_agrees(random_map(seed, 6, *sizes), usual_room(6))
+    assert_agrees(random_map(seed, 6, *sizes), usual_capacity(6))
 
 
-def test_a_map_too_large_for_its_room_gets_more():
-    map, small = random_map(0, 6, 5, 3, 5), Room(width=2, features=2, direction_blocks=1, child_blocks=1)
+def test_a_map_too_large_for_its_capacity_gets_more():
+    map, small = random_map(0, 6, 5, 3, 5), Capacity(width=2, features=2, direction_blocks=1, child_blocks=1)
     grown = tabulate(map, small)[1]
     assert all(after > before for after, before in zip(grown[1:], small[1:], strict=True))
     assert tabulate(identity_map(6), grown)[1] == grown
@@ -58,42 +55,17 @@ def test_a_map_too_large_for_its_room_gets_more():
 
 def test_siblings_share_blocks():
     map = descent([NONE] + [1] * 38)
-    assert levels(map.layer(Funnels)).tolist() == [1] + [2] * 38
-    assert tabulate(map, usual_room(40))[0].n_child_blocks == 1 + 3
-    assert_agrees(map, usual_room(40))
+    assert depths_of(map.layer(Funnels)).tolist() == [1] + [2] * 38
+    assert tabulate(map, usual_capacity(40))[0].n_child_blocks == 1 + 3
+    assert_agrees(map, usual_capacity(40))
 
 
-def test_a_long_line_of_descent_is_cut_and_the_affine_layer_refitted():
+def test_a_long_line_of_descent_is_cut():
     deep = descent([NONE, *range(1, 39)])
-    whitened = np.random.default_rng(0).normal(size=(800, 40))
-    positions = deep.unwhiten(whitened)
-    # The gradients of the density that the deep map makes normal. The pull-back is affine in them.
-    base = deep.whiten(positions, 0 * positions)[1]
-    slopes = np.stack([deep.whiten(positions, 0 * positions + unit)[1] - base for unit in np.eye(40)], axis=2)
-    gradients = np.linalg.solve(slopes, (-whitened - base)[..., None])[..., 0]
-    split = split_chains(
-        Trace(positions.reshape(8, 100, 40), gradients.reshape(8, 100, 40), np.zeros((8, 100))), 100, 0
-    )
-    assert refit.judge(deep, split).divergence < 1e-12
-
-    cut = refit.shallow(deep, split, 0)
-    assert levels(deep.layer(Funnels)).max() == 39
-    assert (levels(cut.layer(Funnels)).max(), len(cut.layer(Funnels).children)) == (MOST_LEVELS, 38)
-    assert (
-        refit.judge(cut, split).divergence
-        < refit.judge(map_of(deep.layers[0], *cut.layers[1:]), split).divergence / 2
-    )
-    assert_agrees(cut, usual_room(40))
-
-
-def test_a_fault_too_small_for_a_refit_is_polished_away():
-    positions = np.random.default_rng(0).normal(size=(8, 50, 3))
-    split = split_chains(Trace(positions, -positions, np.zeros((8, 50))), 50, 0)
-    present = refit.judge(diagonal_map(np.zeros(3), np.full(3, 1.02)), split)
-    assert not list(refit.better_fits(split, present, 0, True))
-    best = next(refit.polished(split, present, 0))
-    assert best.divergence < 1e-12 < present.divergence
-    assert not list(refit.polished(split, best, 0))
+    cut = shallow(deep.layer(Funnels), MOST_DEPTH)
+    assert depths_of(deep.layer(Funnels)).max() == 39
+    assert (depths_of(cut).max(), len(cut.children)) == (MOST_DEPTH, 38)
+    assert_agrees(map_of(deep.layers[0], cut), usual_capacity(40))
 
 
 def test_the_leapfrog_is_the_native_one():
@@ -104,7 +76,7 @@ def test_the_leapfrog_is_the_native_one():
     start = np.array([[*row[:12], view(row).log_densities[WHITENED_LOG_DENSITY]] for row in rows]).T
     with jax.enable_x64(True):
         steps = jax.jit(functools.partial(leapfrog, batched(funnel)))
-        end = jax.device_get(steps(tabulate(map, usual_room(4))[0], start, sizes, 3))
+        end = jax.device_get(steps(tabulate(map, usual_capacity(4))[0], start, sizes, 3))
 
     evaluator = model.evaluator()
     system = python_system(evaluator, map)

@@ -34,7 +34,7 @@ def test_float32_in_the_native_engine():
 
 @pytest.mark.parametrize(
     "option",
-    [{"method": uf.NUTS()}, {"cores": 2}, {"executor": object()}, {"tuning": object()}, {"store": "run"}],
+    [{"method": uf.NUTS()}, {"cores": 2}, {"executor": object()}, {"store": "run"}],
 )
 def test_an_unsupported_option(model, option, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

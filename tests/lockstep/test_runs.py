@@ -18,7 +18,8 @@ from lockstep import densities
 
 import unfunnel as uf
 from unfunnel.diagnostics.convergence import mixing
-from unfunnel.lockstep.flock import Flock
+from unfunnel.lockstep.chains import DeviceChains
+from unfunnel.maps.affine import Affine
 from unfunnel.maps.funnels.layer import Funnels
 from unfunnel.run import in_lockstep
 
@@ -49,8 +50,10 @@ def funnel():
 
 
 def test_the_funnels_neck_with_one_compilation_for_all_maps(funnel, monkeypatch):
-    compiled, maps, place = [], [], Flock.place
-    monkeypatch.setattr(Flock, "place", lambda self, map, sites: maps.append(map) or place(self, map, sites))
+    compiled, maps, place = [], [], DeviceChains.place
+    monkeypatch.setattr(
+        DeviceChains, "place", lambda self, map, sites: maps.append(map) or place(self, map, sites)
+    )
 
     def listen(event, seconds, fun_name=None, **_):
         if event.endswith("backend_compile_duration"):
@@ -61,7 +64,7 @@ def test_the_funnels_neck_with_one_compilation_for_all_maps(funnel, monkeypatch)
     try:
         model = uf.from_jax(densities.funnel, np.zeros(10))
         fit = sample(model)
-        # The round, and the single gradient that the first climb calls.
+        # The round, and the single gradient that the optimiser calls.
         assert len(compiled) == 2
         again = sample(model)
         assert len(compiled) == 2
@@ -98,6 +101,19 @@ def test_centred_eight_schools(float32):
     assert fit.log_likelihood["y"].shape == (256, 100, 8)
     assert (fit.posterior["mu"] == fit.posterior["mu"].astype(np.float32)).all() == float32
     assert not problems(fit)
+
+
+def test_the_stages_are_the_native_engines_and_a_native_fit_serves_as_tuning(funnel, monkeypatch):
+    native, fresh = uf.sample(funnel, 100, seed=1), sample(funnel)
+    tuned = sample(funnel, tuning=native)
+    names = [[stage["name"] for stage in json.loads(fit.attrs["stages"])] for fit in (native, fresh, tuned)]
+    assert list(dict.fromkeys(names[0])) == list(dict.fromkeys(names[1]))
+    assert names[2] == ["window", "freeze"] and tuned.attrs["n_warmup"] < fresh.attrs["n_warmup"]
+    assert_mean(tuned.posterior["y"] < -4.9346, 0.05, 0.003)
+
+    monkeypatch.setattr(in_lockstep, "KINDS", (Affine,))
+    with pytest.raises(uf.UnfunnelError, match=r"has a \w+ layer.*Leave out `tuning`"):
+        sample(funnel, tuning=native)
 
 
 def test_a_badly_scaled_posterior_from_far_away():
@@ -139,14 +155,14 @@ def test_every_gradient_of_every_chain_is_counted():
 
 @pytest.mark.parametrize("warmup", [0, 1, 5, 20, 130])
 def test_warmup_of_a_given_length(funnel, warmup, monkeypatch):
-    finished, advance = [], Flock.advance
+    finished, advance = [], DeviceChains.advance
 
     def counted(self, orbit, rounds):
         made = advance(self, orbit, rounds)
         finished.append(made[0].finished.sum(axis=0))
         return made
 
-    monkeypatch.setattr(Flock, "advance", counted)
+    monkeypatch.setattr(DeviceChains, "advance", counted)
     fit = sample(funnel, 1, warmup=warmup, init={"y": 1.0})
     assert fit.attrs["n_warmup"] == warmup
     assert np.sum(finished, axis=0).min() == warmup + 1
@@ -228,7 +244,7 @@ def test_what_is_not_kept_has_batches_and_a_thinned_sample(funnel):
 
 @pytest.mark.parametrize("in_warm_up", [True, False])
 def test_ctrl_c_keeps_the_draws_so_far(funnel, in_warm_up, monkeypatch):
-    advance = Flock.advance
+    advance = DeviceChains.advance
 
     def interrupted(self, orbit, rounds):
         if self.rounds > (3 if in_warm_up else 100):
@@ -236,7 +252,7 @@ def test_ctrl_c_keeps_the_draws_so_far(funnel, in_warm_up, monkeypatch):
         return advance(self, orbit, rounds)
 
     whole = sample(funnel, 20)
-    monkeypatch.setattr(Flock, "advance", interrupted)
+    monkeypatch.setattr(DeviceChains, "advance", interrupted)
     with pytest.warns(uf.SamplingWarning, match="interrupted"):
         fit = sample(funnel, 5000)
     assert fit.attrs["partial"] == 1
@@ -265,19 +281,19 @@ def test_too_many_chains_for_the_device(monkeypatch):
 SHARDED = """
 import re
 import jax, numpy as np, unfunnel as uf
-from unfunnel.lockstep import flock, program
+from unfunnel.lockstep import chains, program
 
 jax.config.update("jax_num_cpu_devices", 4)
 assert [len(program.devices_for(chains)) for chains in (64, 6, 7)] == [4, 3, 1]
 model = uf.from_jax(lambda x: (5 * x - jax.numpy.exp(x)).sum(), np.zeros(3))
-flocks, advance = [], flock.Flock.advance
-flock.Flock.advance = lambda self, *rest: flocks.append(self) or advance(self, *rest)
+seen, advance = [], chains.DeviceChains.advance
+chains.DeviceChains.advance = lambda self, *rest: seen.append(self) or advance(self, *rest)
 spread = uf.sample(model, 20, chains=64, seed=1, warmup=10, engine="jax")
-assert [shard.data.shape[1] for shard in flocks[-1]._state.moving.addressable_shards] == [16] * 4
-assert not re.search("all-(gather|reduce|to-all)|collective", flocks[-1]._take_round.func.as_text())
+assert [shard.data.shape[1] for shard in seen[-1]._state.moving.addressable_shards] == [16] * 4
+assert not re.search("all-(gather|reduce|to-all)|collective", seen[-1]._take_round.func.as_text())
 with jax.default_device(jax.devices()[2]):
     alone = uf.sample(model, 20, chains=64, seed=1, warmup=10, engine="jax")
-assert flocks[-1]._state.moving.devices() == {jax.devices()[2]}
+assert seen[-1]._state.moving.devices() == {jax.devices()[2]}
 np.testing.assert_allclose(spread.posterior["x"], alone.posterior["x"], atol=1e-6)
 """
 

@@ -63,7 +63,7 @@ class Report(NamedTuple):
     diverging: Any
 
 
-class Chains(NamedTuple):
+class State(NamedTuple):
     current: Point
     proposal: Point
     moving: Any  # a phase
@@ -80,8 +80,8 @@ def _stack(*blocks: Array) -> Array:
 
 
 def energy(phase: Array) -> Array:
-    _, momentum, _, level = parts(phase)
-    return 0.5 * (momentum * momentum).sum(axis=0) - level
+    _, momentum, _, whitened_density = parts(phase)
+    return 0.5 * (momentum * momentum).sum(axis=0) - whitened_density
 
 
 def leapfrog(density: Density, tables: Tables, phase: Array, size: Array, n_steps: Array) -> Point:
@@ -96,12 +96,14 @@ def leapfrog(density: Density, tables: Tables, phase: Array, size: Array, n_step
         # A position that overflowed must not reach the user's code, whose loops might never end.
         finite = jnp.isfinite(position)
         log_density, gradient = density(jnp.where(finite, position, 0))
-        level = log_density + log_jacobian
-        force = jnp.where(finite & jnp.isfinite(level), pull_back(gradient), jnp.nan)
-        return whitened, momentum + kick * force, force, level, position, gradient, log_density
+        whitened_density = log_density + log_jacobian
+        force = jnp.where(finite & jnp.isfinite(whitened_density), pull_back(gradient), jnp.nan)
+        return whitened, momentum + kick * force, force, whitened_density, position, gradient, log_density
 
-    whitened, momentum, force, level = parts(phase)
-    state = lax.fori_loop(0, n_steps, step, (whitened, momentum, force, level, whitened, force, level))
+    whitened, momentum, force, whitened_density = parts(phase)
+    state = lax.fori_loop(
+        0, n_steps, step, (whitened, momentum, force, whitened_density, whitened, force, whitened_density)
+    )
     return Point(_stack(*state[:4]), _stack(*state[4:]))
 
 
@@ -115,18 +117,20 @@ def _is_reversible(came_back: Array) -> Array:
 
 
 def take_round(
-    density: Density, tables: Tables, orbit: Orbit, chains: Chains, noise: Array
-) -> tuple[Chains, Array]:
+    density: Density, tables: Tables, orbit: Orbit, chains: State, noise: Array
+) -> tuple[State, Array]:
     """The chains one round on, and the stacked `Report`.
 
     `noise` has a row of standard normals for each coordinate, and then two rows that are uniform on [0, 1).
     """
     current, proposal, search = chains.current, chains.proposal, Search(*chains.search)
-    whitened, momentum, force, level = parts(current.phase)
+    whitened, momentum, force, whitened_density = parts(current.phase)
     shake, coin = noise[-2:]
 
     fresh, checking, setting_out = search.rounds == 0, search.found > 0, search.done == 0
-    current = current._replace(phase=_stack(whitened, jnp.where(fresh, noise[:-2], momentum), force, level))
+    current = current._replace(
+        phase=_stack(whitened, jnp.where(fresh, noise[:-2], momentum), force, whitened_density)
+    )
     stretch = jnp.where(fresh, 1 + orbit.jitter * (2 * shake - 1), search.stretch)
     pieces = jnp.left_shift(1, search.halvings.astype(jnp.int32))
     size = 2 * jnp.tan(0.5 * orbit.turn * stretch / pieces)
@@ -169,4 +173,4 @@ def take_round(
         diverging,
     )
     searches = jnp.where(finished, 0, jnp.stack(following))
-    return Chains(_choose(accepted, proposal, current), proposal, end.phase, searches), jnp.stack(report)
+    return State(_choose(accepted, proposal, current), proposal, end.phase, searches), jnp.stack(report)

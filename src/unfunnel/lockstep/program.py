@@ -13,20 +13,22 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from unfunnel.errors import InputError
 from unfunnel.lockstep.narrowing import evaluate_narrowly, narrow
-from unfunnel.lockstep.orbits import Chains, Orbit, Point, Search, take_round
-from unfunnel.lockstep.tables import Room, tabulate
+from unfunnel.lockstep.orbits import Orbit, Point, Search, State, take_round
+from unfunnel.lockstep.tables import Capacity, tabulate
 from unfunnel.maps.map import identity_map
 from unfunnel.models.jax.base import TRACING, JaxModel
 
 _programs: weakref.WeakKeyDictionary[JaxModel, "Program"] = weakref.WeakKeyDictionary()
 
 
-def program_for(model: JaxModel, chains: int, dtype: type, room: Room, host_memory: float) -> "Program":
+def program_for(
+    model: JaxModel, chains: int, dtype: type, capacity: Capacity, host_memory: float
+) -> "Program":
     """A model keeps its latest program, so a second run with the same sizes compiles nothing."""
     devices, known = devices_for(chains), _programs.get(model)
     if known is None or (known.chains, known.dtype, known.devices) != (chains, dtype, devices):
         known = _programs[model] = Program(model, chains, dtype, devices, host_memory)
-    known.prepare(room)
+    known.prepare(capacity)
     return known
 
 
@@ -52,7 +54,7 @@ class Program:
             NamedSharding(mesh, PartitionSpec(*axes)) for axes in ((), ("chain",), (None, "chain"))
         )
         self._orbit = Orbit(self._each, *[self._whole] * 4)
-        self._compiled: dict[Room, Future[Any]] = {}
+        self._compiled: dict[Capacity, Future[Any]] = {}
         batched = jax.vmap(jax.value_and_grad(model.log_density), in_axes=1, out_axes=(0, 1))
         with TRACING, self.settings():
             traced = jax.make_jaxpr(batched)(jax.ShapeDtypeStruct((model.dim, chains), np.float64))
@@ -83,17 +85,17 @@ class Program:
                 raise
             raise self._too_many("ran out of memory") from error
 
-    def prepare(self, room: Room) -> None:
+    def prepare(self, capacity: Capacity) -> None:
         """Start compiling on another thread, while this one finds the chains' starting points."""
-        if room in self._compiled:
+        if capacity in self._compiled:
             return
         dim, chains = self.dim, self.chains
         phase, site, search, noise = (
             jax.ShapeDtypeStruct((rows, chains), self.dtype)
             for rows in (3 * dim + 1, 2 * dim + 1, len(Search._fields), dim + 2)
         )
-        state = Chains(Point(phase, site), Point(phase, site), phase, search)
-        tables = self.cast(tabulate(identity_map(dim), room)[0])
+        state = State(Point(phase, site), Point(phase, site), phase, search)
+        tables = self.cast(tabulate(identity_map(dim), capacity)[0])
         orbit = self.cast(Orbit(np.zeros(chains), 1, 0.0, 0.0, 0))
         function = jax.jit(
             functools.partial(_round, self._density),
@@ -103,16 +105,16 @@ class Program:
         with self.settings():
             lowered = function.lower(self._data, tables, orbit, state, noise)
         pool = ThreadPoolExecutor(1, "unfunnel")
-        self._compiled[room] = pool.submit(self._compile, lowered)
+        self._compiled[capacity] = pool.submit(self._compile, lowered)
         pool.shutdown(wait=False)
 
-    def compiled(self, room: Room) -> Any:
+    def compiled(self, capacity: Capacity) -> Any:
         """A function of the tables, the orbit, the chains and noise. Call it within `settings`."""
-        self.prepare(room)
+        self.prepare(capacity)
         try:
-            return functools.partial(self._compiled[room].result(), self._data)
+            return functools.partial(self._compiled[capacity].result(), self._data)
         except InputError:
-            del self._compiled[room]
+            del self._compiled[capacity]
             raise
 
     def put_whole(self, arrays: Any) -> Any:

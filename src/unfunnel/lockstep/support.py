@@ -12,7 +12,6 @@ _UNSUPPORTED = {
     "cores": "JAX spreads the chains over its own devices and threads",
     "executor": "its chains run on the devices of this process",
     "store": "it keeps no checkpoints",
-    "tuning": "it always runs its own warm-up",
 }
 
 

@@ -11,17 +11,23 @@ import numpy as np
 
 from unfunnel.arrays import Integers
 from unfunnel.maps.affine import Affine
+from unfunnel.maps.directions import LARGEST_SUBSPACE
 from unfunnel.maps.funnels.layer import Funnels
-from unfunnel.maps.funnels.tables import NONE
+from unfunnel.maps.funnels.tables import CHILD, NONE
 from unfunnel.maps.map import Map
 from unfunnel.maps.shapes.layer import Shapes
 
-#: Each level of children waits for the one before, so a deeper layer would be slow.
-MOST_LEVELS = 32
-_USUAL_RANK = 400
+#: The kinds of layer that have a twin in JAX.
+KINDS = (Affine, Shapes, Funnels)
+#: Each generation of children waits for the one before, so a deeper layer would be slow.
+MOST_DEPTH = 32
+# Narrower blocks would waste the vector units, and most families have fewer features than this.
+_LEAST_WIDTH, _USUAL_FEATURES = 16, 24
+# From this dimension on, children are taken to fill at least this share of their blocks.
+_HIGH_DIMENSION, _FILLED_SHARE = 1000, 1 / 8
 
 
-class Room(NamedTuple):
+class Capacity(NamedTuple):
     """The tables' sizes. A block holds `width` directions, or `width` children with `features` features."""
 
     width: int
@@ -63,40 +69,41 @@ def parts_of(map: Map) -> tuple[Affine, Shapes, Funnels]:
     return affine, map.layer(Shapes) or Shapes.empty(), map.layer(Funnels) or Funnels.empty(map.dim)
 
 
-def usual_room(dim: int) -> Room:
+def usual_capacity(dim: int) -> Capacity:
     """Enough for nearly every map that warm-up fits."""
-    width = min(dim, max(16, _bucket(int(2 * dim**0.5))))
-    child_blocks = min(dim, MOST_LEVELS + dim // 2) if dim < 1000 else MOST_LEVELS + 8 * dim // width
-    return Room(width, max(24, width), -(-min(dim, _USUAL_RANK) // width), child_blocks)
+    width = min(dim, max(_LEAST_WIDTH, _bucket(int(2 * dim**0.5))))
+    spare = dim // 2 if dim < _HIGH_DIMENSION else int(dim / (_FILLED_SHARE * width))
+    direction_blocks = -(-min(dim, LARGEST_SUBSPACE) // width)
+    return Capacity(width, max(_USUAL_FEATURES, width), direction_blocks, min(dim, MOST_DEPTH + spare))
 
 
-def tabulate(map: Map, room: Room) -> tuple[Tables, Room]:
-    """The map's tables, and their room, which is larger than `room` only if it has to be."""
+def tabulate(map: Map, capacity: Capacity) -> tuple[Tables, Capacity]:
+    """The map's tables, and their capacity, which is larger than `capacity` only if it has to be."""
     affine, shapes, funnels = parts_of(map)
     children = [_features(funnels, child) for child in funnels.children]
     widest = max((len(features) for features in children), default=0)
-    room = room._replace(features=_grown(room.features, widest))
-    groups = list(_grouped(levels(funnels), children, room))
-    n_direction_blocks = -(-len(affine.stretch) // room.width)
-    room = room._replace(
-        direction_blocks=_grown(room.direction_blocks, n_direction_blocks),
-        child_blocks=_grown(room.child_blocks, len(groups)),
+    capacity = capacity._replace(features=_grown(capacity.features, widest))
+    groups = list(_grouped(depths_of(funnels), children, capacity))
+    n_direction_blocks = -(-len(affine.stretch) // capacity.width)
+    capacity = capacity._replace(
+        direction_blocks=_grown(capacity.direction_blocks, n_direction_blocks),
+        child_blocks=_grown(capacity.child_blocks, len(groups)),
     )
     tables = Tables(
         affine.centre,
         affine.scale,
-        *_directions(affine, room),
+        *_directions(affine, capacity),
         np.int32(n_direction_blocks),
         _curves(shapes, len(affine.centre)),
         funnels.origin,
-        _blocks(funnels, groups, room),
+        _blocks(funnels, groups, capacity),
         np.int32(len(groups)),
     )
-    return tables, room
+    return tables, capacity
 
 
-def levels(funnels: Funnels, most: float = np.inf) -> Integers:
-    """Each child's level: one more than its deepest parent's. Past `most` it is 0, as for no child."""
+def depths_of(funnels: Funnels, most: float = np.inf) -> Integers:
+    """Each child's depth: one more than its deepest parent's. Past `most` it is 0, as for no child."""
     depths = np.zeros(len(funnels.origin) + 1, np.int64)
     factors = funnels.factors
     first, second = (np.append(factors[name], NONE) for name in ("parent", "second_parent"))
@@ -106,6 +113,17 @@ def levels(funnels: Funnels, most: float = np.inf) -> Integers:
         depth = 1 + depths[parents].max()
         depths[coordinate] = depth if depth <= most else 0
     return depths[funnels.children["coordinate"]]
+
+
+def shallow(funnels: Funnels, most: int) -> Funnels:
+    """Long lines of descent are cut, by making some children plain coordinates again."""
+    children = np.array(funnels.children[depths_of(funnels, most) > 0], CHILD)
+    terms = np.concatenate([funnels.terms[child["first_term"] : child["end_term"]] for child in children])
+    shifts = children["end_term"] - np.cumsum(children["end_term"] - children["first_term"])
+    for name in ("first_term", "first_pull", "end_term"):
+        children[name] -= shifts
+    # A factor that a dropped child brought in is computed with the next child, which comes later still.
+    return Funnels(funnels.origin, children, funnels.factors[: children["end_factor"][-1]], terms)
 
 
 def _bucket(size: int) -> int:
@@ -130,12 +148,14 @@ def _features(funnels: Funnels, child: Any) -> set[tuple[int, int]]:
     return {(NONE, NONE), *(feature for _, feature, _ in _terms(funnels, child))}
 
 
-def _grouped(depths: Integers, features: list[set[tuple[int, int]]], room: Room) -> Iterator[list[int]]:
-    """The children's numbers, level by level, in groups that fit a block."""
+def _grouped(
+    depths: Integers, features: list[set[tuple[int, int]]], capacity: Capacity
+) -> Iterator[list[int]]:
+    """The children's numbers, in order of depth, in groups that fit a block."""
     group: list[int] = []
     shared: set[tuple[int, int]] = set()
     for index in np.argsort(depths, kind="stable").tolist():
-        full = len(group) == room.width or len(shared | features[index]) > room.features
+        full = len(group) == capacity.width or len(shared | features[index]) > capacity.features
         if group and (full or depths[index] > depths[group[0]]):
             yield group
             group, shared = [], set()
@@ -145,14 +165,14 @@ def _grouped(depths: Integers, features: list[set[tuple[int, int]]], room: Room)
         yield group
 
 
-def _blocks(funnels: Funnels, groups: list[list[int]], room: Room) -> Block:
-    dim, count = len(funnels.origin), room.child_blocks
+def _blocks(funnels: Funnels, groups: list[list[int]], capacity: Capacity) -> Block:
+    dim, count = len(funnels.origin), capacity.child_blocks
     blocks = Block(
-        np.tile(np.arange(dim + 1, dim + 1 + room.width, dtype=np.int32), (count, 1)),
-        np.zeros((count, room.width)),
-        np.full((count, 3, room.features), dim, np.int32),
-        np.zeros((count, 4, room.features)),
-        np.zeros((count, 2 * room.width, room.features)),
+        np.tile(np.arange(dim + 1, dim + 1 + capacity.width, dtype=np.int32), (count, 1)),
+        np.zeros((count, capacity.width)),
+        np.full((count, 3, capacity.features), dim, np.int32),
+        np.zeros((count, 4, capacity.features)),
+        np.zeros((count, 2 * capacity.width, capacity.features)),
     )
     for number, group in enumerate(groups):
         block = Block(*(table[number] for table in blocks))
@@ -161,8 +181,8 @@ def _blocks(funnels: Funnels, groups: list[list[int]], room: Room) -> Block:
             block.children[row], block.origins[row] = child["coordinate"], funnels.origin[child["coordinate"]]
             for total, feature, coefficient in _terms(funnels, child):
                 column = columns.setdefault(feature, len(columns))
-                block.coefficients[total * room.width + row, column] += coefficient
-        block.coefficients[len(group) : room.width, 0] = 1.0
+                block.coefficients[total * capacity.width + row, column] += coefficient
+        block.coefficients[len(group) : capacity.width, 0] = 1.0
         for (factor, location), column in columns.items():
             block.sources[2, column] = location % (dim + 1)
             if factor != NONE:
@@ -172,14 +192,14 @@ def _blocks(funnels: Funnels, groups: list[list[int]], room: Room) -> Block:
     return blocks
 
 
-def _directions(affine: Affine, room: Room) -> tuple[Any, Any]:
+def _directions(affine: Affine, capacity: Capacity) -> tuple[Any, Any]:
     rank, dim = affine.basis.shape
     basis, stretch = (
-        np.zeros((room.direction_blocks * room.width, dim)),
-        np.ones(room.direction_blocks * room.width),
+        np.zeros((capacity.direction_blocks * capacity.width, dim)),
+        np.ones(capacity.direction_blocks * capacity.width),
     )
     basis[:rank], stretch[:rank] = affine.basis, affine.stretch
-    return basis.reshape(-1, room.width, dim), stretch.reshape(-1, room.width)
+    return basis.reshape(-1, capacity.width, dim), stretch.reshape(-1, capacity.width)
 
 
 def _curves(shapes: Shapes, dim: int) -> Any:

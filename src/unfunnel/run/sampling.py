@@ -172,7 +172,7 @@ def perform(model: Model, request: Request, stop: Stop) -> xr.DataTree:
     if settings.engine == "jax":
         from unfunnel.run.in_lockstep import drive_in_lockstep
 
-        return drive_in_lockstep(cast("JaxModel", model), settings, inits, request.progress, stop)
+        return drive_in_lockstep(cast("JaxModel", model), settings, inits, earlier, request.progress, stop)
     with ExitStack() as stack:
         folder = None if request.store is None else stack.enter_context(Folder(request.store, new=True))
         if folder:

@@ -9,6 +9,16 @@ from unfunnel.maps.map import Map
 from unfunnel.maps.sample import Sample
 from unfunnel.models.contract import Model
 
+#: A better map allows a step that is longer by about this power of the gain in divergence.
+STEP_POWER = 0.3
+# Windows are written for this many chains. Their length goes with this power of the ratio.
+_USUAL_CHAINS, _LENGTHENING = 4, 0.75
+
+
+def scaled_window(usual: int, chains: int) -> int:
+    """The transitions of some chains that tell as much as `usual` would of four."""
+    return int(usual * (_USUAL_CHAINS / chains) ** _LENGTHENING)
+
 
 class Trace(NamedTuple):
     """Draws with any leading axes. A window's are by chain, or group of chains, and then by draw."""
@@ -45,7 +55,7 @@ class Engine(Protocol):
         """Let the chains fall into the posterior, in at most `budget` transitions. Returns the last draws."""
 
     def window_length(self, usual: int) -> int:
-        """The transitions that tell as much as `usual` would of four chains."""
+        """The transitions for a window that would have `usual` with four chains."""
 
     def advance(self, count: int, trust: int) -> Trace:
         """Make transitions, tuning the step. `trust` grows from 0 as the map gets less likely to be poor."""

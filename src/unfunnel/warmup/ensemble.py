@@ -16,7 +16,7 @@ from unfunnel.maps.map import Map, diagonal_map, identity_map
 from unfunnel.models.contract import Model
 from unfunnel.warmup import orbits, settling
 from unfunnel.warmup.efficiency import Jumps, cost, measure_jumps, mixes_better
-from unfunnel.warmup.engine import Trace
+from unfunnel.warmup.engine import STEP_POWER, Trace, scaled_window
 from unfunnel.warmup.health import is_drifting, refuse_runaway
 from unfunnel.warmup.methods import HMC, NUTS, classical_orbit
 from unfunnel.warmup.optimise import Optimise, Site
@@ -31,12 +31,8 @@ _LONGEST_STEP = 2.7
 _MOST_KEPT_NUMBERS, _LEAST_KEPT_DRAWS = 2_000_000, 6
 # Thinned draws would not show how the orbit mixes, so a window that would be thinned is cut to this length.
 _LONGEST_THINNED = 50
-# Windows are written for this many chains. Fewer need longer ones, by this power of the ratio.
-_USUAL_CHAINS, _LENGTHENING = 4, 0.75
 # The log step can move by about this much over a window, and by at most this much in one transition.
 _WINDOW_REACH, _LARGEST_GAIN = 20, 1.5
-# A better map allows a step that is longer by about this power of the gain in divergence.
-_STEP_POWER = 0.3
 # The transitions that fix the step, and those that also put the orbit on trial.
 _LAST_TRANSITIONS, _TRIAL_TRANSITIONS = 30, 80
 # Beyond this many gradients for each effective draw, a learned map must prove itself against a plain one.
@@ -124,7 +120,7 @@ class Ensemble:
         return _trace(self._recent) if self._recent else None
 
     def window_length(self, usual: int) -> int:
-        count = int(usual * max(1, _USUAL_CHAINS / len(self.chains)) ** _LENGTHENING)
+        count = max(usual, scaled_window(usual, len(self.chains)))
         return min(count, max(self._capacity, _LONGEST_THINNED))
 
     def advance(self, count: int, trust: int) -> Trace:
@@ -140,7 +136,7 @@ class Ensemble:
 
     def retune(self, divergence: float, gain: float) -> None:
         self._divergence = divergence
-        self._share_step(gain**_STEP_POWER)
+        self._share_step(gain**STEP_POWER)
         if not self._method:
             jumps = measure_jumps(self._recent) if divergence > FITS_WELL and self._recent else None
             self.orbit = orbits.next_orbit(self.orbit, jumps, divergence, self.model.dim, gain)

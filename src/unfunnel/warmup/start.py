@@ -20,7 +20,7 @@ _CALM_SPREAD = 0.1
 
 # The check moves each coordinate so as to change the log density by about one step.
 _LEAST_STEP = 1e-6
-_STEP_OF_LEVEL = 1e-11  # which keeps the change 50,000 times the rounding of the log density
+_STEP_SHARE = 1e-11  # which keeps the change 50,000 times the rounding of the log density
 _FLATTEST = 1e-3  # a flatter slope, relative to the position, would call for a move that is not small
 _TOLERANCE = 0.02  # the share of a coordinate's slope that may be in error
 _STEP_FACTORS = (1, 7, 50)
@@ -46,9 +46,9 @@ def first_site(
     """A point with a finite density and gradient: `init`, with random values for what it leaves out."""
     tried, rejected_before = [], evaluator.rejections
     for position in _positions(model, rng, init):
-        level, gradient = probe(position)
-        if np.isfinite(level) and np.isfinite(gradient).all():
-            return Site(np.array(position, dtype=np.float64), gradient, np.array([level]))
+        log_density, gradient = probe(position)
+        if np.isfinite(log_density) and np.isfinite(gradient).all():
+            return Site(np.array(position, dtype=np.float64), gradient, np.array([log_density]))
         tried.append(position)
     said = ""
     if evaluator.rejections - rejected_before == len(tried):
@@ -58,7 +58,7 @@ def first_site(
         if all(evaluator.rejections - before == count for count, _ in enumerate(map(probe, others), 1)):
             raise model.fault(error, position)
         said = f" (the model said: {error})"
-    if np.isfinite(level):
+    if np.isfinite(log_density):
         name = model.coordinate_names()[int(np.argmin(np.isfinite(gradient)))]
         fault = f"the gradient for `{name}` is not finite"
     else:
@@ -97,11 +97,11 @@ def check_gradient(model: Model, probe: Probe, site: Site, rng: np.random.Genera
     if not (found := _mismatch(probe, site.position, site.log_density[0], site.gradient, rng)):
         return
     calm = model.random_start(rng, _CALM_SPREAD)
-    level, gradient = probe(calm)
+    log_density, gradient = probe(calm)
     if (
-        np.isfinite(level)
+        np.isfinite(log_density)
         and np.isfinite(gradient).all()
-        and not _mismatch(probe, calm, level, gradient, rng)
+        and not _mismatch(probe, calm, log_density, gradient, rng)
     ):
         return
     raise InputError(
@@ -112,12 +112,12 @@ def check_gradient(model: Model, probe: Probe, site: Site, rng: np.random.Genera
 
 
 def _mismatch(
-    probe: Probe, position: Floats, level: float, gradient: Floats, rng: np.random.Generator
+    probe: Probe, position: Floats, log_density: float, gradient: Floats, rng: np.random.Generator
 ) -> _Mismatch | None:
     # Each coordinate should move the density alike, or the steepest would hide the others.
     direction = rng.uniform(0.5, 1.0, len(position)) * np.copysign(1.0, gradient)
     direction /= np.maximum(np.abs(gradient), _FLATTEST / (1.0 + np.abs(position)))
-    step = max(_LEAST_STEP, _STEP_OF_LEVEL * abs(level))
+    step = max(_LEAST_STEP, _STEP_SHARE * abs(log_density))
 
     def difference(coordinates: Integers, size: float) -> float:
         move = np.zeros(len(position))

@@ -8,8 +8,8 @@ import numpy as np
 
 from unfunnel.arrays import Floats
 from unfunnel.maps.funnels.child import Conditional, Factor, Scales, fit_child, roots
-from unfunnel.maps.funnels.pilot import Pilot, one_for_each_parent
 from unfunnel.maps.funnels.regression import KEEP_ALL, USUAL, Columns
+from unfunnel.maps.funnels.rough import RoughFit, one_for_each_parent
 from unfunnel.maps.funnels.scales import ScaleSearch
 
 # A factor is mild if it changes by less than this many e-folds for a standard deviation of its parent.
@@ -43,11 +43,11 @@ class Families:
     """`remaining` holds the coordinates that may still be parents, and is kept up to date by the caller."""
 
     def __init__(
-        self, columns: Columns, spreads: Floats, pilots: Sequence[Pilot], remaining: Set[int]
+        self, columns: Columns, spreads: Floats, roughs: Sequence[RoughFit], remaining: Set[int]
     ) -> None:
-        self._columns, self._spreads, self._pilots, self._remaining = columns, spreads, pilots, remaining
+        self._columns, self._spreads, self._roughs, self._remaining = columns, spreads, roughs, remaining
         self._claims = Counter(
-            parent for pilot in pilots for scale in pilot.conditional.scales for parent in scale.parents
+            parent for rough in roughs for scale in rough.conditional.scales for parent in scale.parents
         )
         self._popular: Counter[Factor] = Counter()
         self._families: dict[tuple[frozenset[tuple[int, ...]], ...], _Family] = {}
@@ -69,10 +69,10 @@ class Families:
         return best if alone and alone.fit.misfit - best.fit.misfit > _LEAST_LINEAR_GAIN else None
 
     def _with_scales(self, child: int, locations: list[int], inherited: list[Factor]) -> Conditional:
-        pilot = self._pilots[child]
-        bends = tuple(factor for factor in self._free(pilot.conditional.used_factors) if factor.bend)
+        rough = self._roughs[child]
+        bends = tuple(factor for factor in self._free(rough.conditional.used_factors) if factor.bend)
         locations = list(dict.fromkeys([*locations, *(bend.parent for bend in bends)]))
-        own = self._free(pilot.conditional.scales)
+        own = self._free(rough.conditional.scales)
         passed_on = [Factor(scale.parent, exponent=scale.exponent) for scale in inherited]
 
         def fit(scales: Scales, weights: Floats) -> Conditional:
@@ -85,10 +85,10 @@ class Families:
             family = self._families[key] = _Family()
         family.size += 1
         scales = family.scales
-        best = fit(scales or tuple((own + passed_on)[:1]), pilot.conditional.fit.weights)
+        best = fit(scales or tuple((own + passed_on)[:1]), rough.conditional.fit.weights)
         if (own or inherited) and family.wants_search(best.fit.misfit):
             popular = [scale for scale, count in self._popular.most_common(2) if count > 1]
-            guesses = one_for_each_parent([*own, *passed_on, *self._free([*popular, *pilot.guesses])])
+            guesses = one_for_each_parent([*own, *passed_on, *self._free([*popular, *rough.guesses])])
             search = ScaleSearch(self._columns, self._spreads, child, best.locations, bends, best.fit.weights)
             scales = search.run(scales, guesses[:4], inherited)
             best = fit(scales, search.weights)
@@ -102,7 +102,7 @@ class Families:
     def _in_largest_family(self, best: Conditional, locations: list[int]) -> Conditional | None:
         """Its fit under the commonest scales, if that is far better.
 
-        Among hundreds of siblings the pilots miss a few, and one alone keeps the chains out of the neck.
+        Among hundreds of siblings the rough fits miss a few, and one alone keeps the chains out of the neck.
         """
         family = max(self._families.values(), key=lambda each: each.size * bool(each.scales))
         scales = tuple(self._free(family.scales))

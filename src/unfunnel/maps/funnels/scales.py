@@ -18,7 +18,7 @@ _FLOORS = (0.03, 0.15, 0.7, 3.0)
 
 
 class ScaleSearch:
-    """Climbs from some scales to better ones, a significant step at a time."""
+    """Goes from some scales to better ones, a significant step at a time."""
 
     def __init__(
         self,

@@ -15,8 +15,8 @@ import numpy as np
 from unfunnel.arrays import Floats
 from unfunnel.maps.funnels.child import Conditional, Factor, factor_table
 from unfunnel.maps.funnels.families import LARGE_FAMILY, Families
-from unfunnel.maps.funnels.pilot import Pilot, fly_pilots
 from unfunnel.maps.funnels.regression import Columns, straighten
+from unfunnel.maps.funnels.rough import RoughFit, rough_fits
 from unfunnel.maps.funnels.screen import is_promising
 from unfunnel.maps.funnels.tables import CHILD, NONE, TERM, Plan
 from unfunnel.maps.sample import Sample
@@ -46,17 +46,17 @@ def fit_funnels(sample: Sample) -> Plan:
 
 def _eliminate(columns: Columns) -> list[Conditional]:
     spreads = columns.offsets.std(axis=1)
-    pilots = fly_pilots(columns, spreads)
-    remaining, links = set(range(len(pilots))), _links(pilots)
-    families = Families(columns, spreads, pilots, remaining)
-    inherited: list[Counter[Factor]] = [Counter() for _ in pilots]
+    roughs = rough_fits(columns, spreads)
+    remaining, links = set(range(len(roughs))), _links(roughs)
+    families = Families(columns, spreads, roughs, remaining)
+    inherited: list[Counter[Factor]] = [Counter() for _ in roughs]
     # Few draws can support only few parents.
     most = min(_MOST_LOCATIONS, columns.offsets.shape[1] // 12)
     conditionals = []
-    for child in _order(pilots, links)[:-1]:
+    for child in _order(roughs, links)[:-1]:
         remaining.remove(child)
         linked = [each for each, _ in links[child].most_common() if each in remaining]
-        others = [each for each in pilots[child].suspects if each in remaining and each not in linked]
+        others = [each for each in roughs[child].suspects if each in remaining and each not in linked]
         scales = [scale for scale, _ in inherited[child].most_common(2)]
         conditional = families.fit(child, (linked + others[:3])[:most], scales)
         if conditional is not None and _straighten(columns, spreads, conditional):
@@ -68,24 +68,24 @@ def _eliminate(columns: Columns) -> list[Conditional]:
     return conditionals
 
 
-def _links(pilots: list[Pilot]) -> list[Counter[int]]:
+def _links(roughs: list[RoughFit]) -> list[Counter[int]]:
     """Each coordinate's neighbours. Those that it chose itself weigh more than those that chose it."""
-    links = [Counter(dict.fromkeys(pilot.conditional.locations, 2)) for pilot in pilots]
-    for child, pilot in enumerate(pilots):
-        for location in pilot.conditional.locations:
+    links = [Counter(dict.fromkeys(rough.conditional.locations, 2)) for rough in roughs]
+    for child, rough in enumerate(roughs):
+        for location in rough.conditional.locations:
             links[location][child] += 1
     return links
 
 
-def _order(pilots: list[Pilot], links: list[Counter[int]]) -> list[int]:
-    scaled = [len(linked) for linked, pilot in zip(links, pilots, strict=True) if pilot.conditional.scales]
-    # A sibling that its pilot missed has too few links, and must not come before its family is known.
+def _order(roughs: list[RoughFit], links: list[Counter[int]]) -> list[int]:
+    scaled = [len(linked) for linked, rough in zip(links, roughs, strict=True) if rough.conditional.scales]
+    # A sibling that its rough fit missed has too few links, and must not come before its family is known.
     least = statistics.median(scaled) if len(scaled) >= LARGE_FAMILY else 0
     burdens = [
-        max(len(linked), 0 if pilot.conditional.scales else least) + pilot.misfit
-        for linked, pilot in zip(links, pilots, strict=True)
+        max(len(linked), 0 if rough.conditional.scales else least) + rough.misfit
+        for linked, rough in zip(links, roughs, strict=True)
     ]
-    claims = [(child, parent) for child in range(len(pilots)) for parent in _claimed(pilots, child)]
+    claims = [(child, parent) for child in range(len(roughs)) for parent in _claimed(roughs, child)]
     for _, parent in claims:
         burdens[parent] += _SCALE_LINKS
     # However many links a child has, its scale comes later.
@@ -94,13 +94,13 @@ def _order(pilots: list[Pilot], links: list[Counter[int]]) -> list[int]:
     return sorted(range(len(burdens)), key=burdens.__getitem__)
 
 
-def _claimed(pilots: list[Pilot], child: int) -> Iterator[int]:
+def _claimed(roughs: list[RoughFit], child: int) -> Iterator[int]:
     """The parents of a coordinate's factors. If two claim each other, the better explained is the child."""
-    pilot = pilots[child]
+    rough = roughs[child]
     # Beside a scale whose exponent is still rough, a bend may only be making up for that.
-    for factor in pilot.conditional.scales or pilot.conditional.used_factors:
+    for factor in rough.conditional.scales or rough.conditional.used_factors:
         for parent in factor.parents:
-            if pilot.misfit < pilots[parent].misfit or not (factor.bend or pilots[parent].conditional.scales):
+            if rough.misfit < roughs[parent].misfit or not (factor.bend or roughs[parent].conditional.scales):
                 yield parent
 
 

@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from unfunnel.arrays import Floats, Integers
-from unfunnel.lockstep.flock import Sites
 from unfunnel.lockstep.orbits import Report
 from unfunnel.models.contract import Model
+from unfunnel.warmup.engine import Trace
 
 Arrays = dict[str, NDArray[Any]]
 
@@ -20,14 +20,14 @@ _MOST_DIVERGENCE_STARTS = 64
 class _Table:
     """Named arrays of shape `(chain, place, ...)`, which grow to fit."""
 
-    def __init__(self, chains: int, room: int) -> None:
+    def __init__(self, chains: int, capacity: int) -> None:
         self.arrays: Arrays = {}
-        self._chains, self._room = chains, room
+        self._chains, self._capacity = chains, capacity
 
     def fitted(self, name: str, places: Integers, rows: NDArray[Any]) -> NDArray[Any]:
-        """The named array, with room for rows like these at these places."""
+        """The named array, with space for rows like these at these places."""
         if name not in self.arrays:
-            self.arrays[name] = np.zeros((self._chains, self._room, *rows.shape[1:]), rows.dtype)
+            self.arrays[name] = np.zeros((self._chains, self._capacity, *rows.shape[1:]), rows.dtype)
         array, needed = self.arrays[name], places.max(initial=-1) + 1
         if needed > array.shape[1]:
             self.arrays[name] = np.zeros((self._chains, needed + needed // 2, *array.shape[2:]), array.dtype)
@@ -42,7 +42,7 @@ class _Table:
         return {name: array[:, :end] for name, array in self.arrays.items()}
 
 
-class Ledger:
+class Recorder:
     """A chain's draws beyond `most` are passed over.
 
     `thinning` gives the stride of the unconstrained sample for a count of draws. With a `batch_size`, the
@@ -70,7 +70,7 @@ class Ledger:
         self._sample, self._sums = _Table(chains, 0), _Table(chains, 0)
         self._first = np.zeros((chains, model.dim))
         nothing, nowhere = np.zeros((0, chains)), np.zeros((0, chains, model.dim))
-        self.add(Report(*[nothing] * len(Report._fields)), Sites(nowhere, nowhere, nothing), 0)
+        self.add(Report(*[nothing] * len(Report._fields)), Trace(nowhere, nowhere, nothing), 0)
 
     @property
     def count(self) -> int:
@@ -80,13 +80,13 @@ class Ledger:
     def discard(self, transitions: int) -> None:
         self.counts -= transitions
 
-    def add(self, report: Report, sites: Sites, n_steps: int) -> None:
+    def add(self, report: Report, sites: Trace, n_steps: int) -> None:
         """Take in some rounds of `n_steps` steps each."""
         finished = report.finished > 0
         numbers = self.counts + np.cumsum(finished, axis=0) - 1
         wanted = np.nonzero(finished & (numbers >= 0) & (numbers // self._thin < self._most))
         chains, (numbers, phases), draws = wanted[1], np.divmod(numbers[wanted], self._thin), sites.of(wanted)
-        stats = _statistics(Report(*(column[wanted] for column in report)), draws.levels, n_steps)
+        stats = _statistics(Report(*(column[wanted] for column in report)), draws.log_densities, n_steps)
         starts = np.concatenate([self.divergence_starts, draws.positions[stats["diverging"]]])
         self.divergence_starts = starts[:_MOST_DIVERGENCE_STARTS]
         last = phases == self._thin - 1
@@ -130,7 +130,7 @@ class Ledger:
         )
         return self._first[:, None] + means, np.maximum(squares - means**2, 0), self.batch_size
 
-    def _add_to_sample(self, chains: Integers, numbers: Integers, draws: Sites) -> None:
+    def _add_to_sample(self, chains: Integers, numbers: Integers, draws: Trace) -> None:
         if (factor := self._thinning(self.count) // self.stride) > 1:
             arrays = self._sample.arrays.items()
             self._sample.arrays = {name: array[:, factor - 1 :: factor].copy() for name, array in arrays}
@@ -147,15 +147,15 @@ class Ledger:
             np.add.at(self._sums.fitted(name, batches, rows), (chains, batches), rows)
 
 
-def _statistics(report: Report, levels: Floats, n_steps: int) -> Arrays:
+def _statistics(report: Report, log_densities: Floats, n_steps: int) -> Arrays:
     return {
-        "lp": levels,
+        "lp": log_densities,
         "energy": report.energy,
         "diverging": report.diverging > 0,
         "n_steps": report.rounds.astype(np.int64) * n_steps,
         "step_size": report.step_size,
         "acceptance_rate": np.exp(-np.maximum(report.rise, 0)),
-        "tree_depth": np.zeros(len(levels), np.int64),
-        "reached_max_treedepth": np.zeros(len(levels), bool),
+        "tree_depth": np.zeros(len(log_densities), np.int64),
+        "reached_max_treedepth": np.zeros(len(log_densities), bool),
         "refinement": report.refinement.astype(np.int64),
     }

@@ -22,7 +22,7 @@ _CLEAR = 4.0
 _POOR = 0.3
 
 
-class Pilot(NamedTuple):
+class RoughFit(NamedTuple):
     """`guesses` has a first factor for each suspected scale parent, and `suspects` the location parents."""
 
     conditional: Conditional
@@ -34,8 +34,8 @@ class Pilot(NamedTuple):
         return min(self.conditional.fit.misfit, 1.0)
 
 
-def fly_pilots(columns: Columns, spreads: Floats) -> list[Pilot]:
-    return _second_pilots(columns, spreads, _first_pilots(columns, spreads))
+def rough_fits(columns: Columns, spreads: Floats) -> list[RoughFit]:
+    return _second_pass(columns, spreads, _first_pass(columns, spreads))
 
 
 def one_for_each_parent(guesses: Iterable[Factor]) -> list[Factor]:
@@ -45,14 +45,14 @@ def one_for_each_parent(guesses: Iterable[Factor]) -> list[Factor]:
     return list(firsts.values())
 
 
-def _first_pilots(columns: Columns, spreads: Floats) -> list[Pilot]:
+def _first_pass(columns: Columns, spreads: Floats) -> list[RoughFit]:
     offsets, gradients = columns.offsets[:-1], columns.gradients[:-1]
     noise, squares = offsets.shape[1] ** -0.5, gradients**2
     sizes = trends(np.log(squares + 1e-300), offsets)
     slopes = sizes.slopes[:, :1] * (np.abs(sizes.correlations[:, :1]) > 3 * noise)
     weights = _weights(np.exp(slopes * offsets[sizes.parents[:, 0]]), squares)
     locations, bends = likely_locations(offsets, gradients).tolist(), likely_bends(offsets).tolist()
-    pilots = []
+    roughs = []
     for child, rows in enumerate(_by_child(sizes)):
         guesses = [
             # Only a strong slope of the log squared gradient says more than its sign.
@@ -68,8 +68,8 @@ def _first_pilots(columns: Columns, spreads: Floats) -> list[Pilot]:
         if len(pair := one_for_each_parent(clear)[:2]) == 2 and conditional.fit.misfit > _POOR:
             product = _fit_product(columns, child, pair[0].times(pair[1]), suspects)
             conditional = product if product.fit.misfit < 0.7 * conditional.fit.misfit else conditional
-        pilots.append(Pilot(conditional, guesses, suspects))
-    return pilots
+        roughs.append(RoughFit(conditional, guesses, suspects))
+    return roughs
 
 
 def _fit_product(columns: Columns, child: int, product: Factor, suspects: list[int]) -> Conditional:
@@ -84,13 +84,13 @@ def _weights(trend: Floats, squares: Floats) -> Floats:
     return (trend * (squares / trend).mean(axis=-1, keepdims=True) + squares / 16) ** -0.5
 
 
-def _second_pilots(columns: Columns, spreads: Floats, firsts: list[Pilot]) -> list[Pilot]:
+def _second_pass(columns: Columns, spreads: Floats, firsts: list[RoughFit]) -> list[RoughFit]:
     offsets, fits = columns.offsets[:-1], [first.conditional.fit for first in firsts]
     strains = _by_child(trends(np.array([fit.strains for fit in fits]), offsets))
     shifts = trends(np.array([fit.residuals for fit in fits]), offsets).parents.tolist()
     votes = Counter(location for first in firsts for location in first.conditional.locations)
     popular = [location for location, count in votes.most_common(5) if count > 1]
-    least, pilots = _CLEAR * offsets.shape[1] ** -0.5, []
+    least, roughs = _CLEAR * offsets.shape[1] ** -0.5, []
     for child, (earlier, guesses, suspects) in enumerate(firsts):
         sharp = [
             _usual(parent, correlation, spreads[parent]) for parent, _, correlation in strains[child][:2]
@@ -105,8 +105,8 @@ def _second_pilots(columns: Columns, spreads: Floats, firsts: list[Pilot]) -> li
         bends = tuple(factor for factor in earlier.used_factors if factor.bend)
         conditional = fit_child(columns, child, scales, bends, offered, earlier.fit.weights, STRICT)
         guesses = one_for_each_parent([*conditional.scales, *scales, *sharp, *guesses])
-        pilots.append(Pilot(conditional, guesses, list(dict.fromkeys([*offered, *suspects]))))
-    return pilots
+        roughs.append(RoughFit(conditional, guesses, list(dict.fromkeys([*offered, *suspects]))))
+    return roughs
 
 
 def _by_child(table: Trends) -> list[list[tuple[int, float, float]]]:
