@@ -14,6 +14,7 @@ from unfunnel.models.stan.load import from_bridgestan, from_stan
 from unfunnel.run.generating import generate
 from unfunnel.run.many import sample_many
 from unfunnel.run.sampling import resume, sample
+from unfunnel.run.weighing import evidence
 from unfunnel.warmup.methods import HMC, NUTS
 
 __all__ = [
@@ -24,6 +25,7 @@ __all__ = [
     "condition_numbers",
     "diagnose",
     "dynamics",
+    "evidence",
     "from_bambi",
     "from_bridgestan",
     "from_function",

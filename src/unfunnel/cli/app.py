@@ -54,6 +54,7 @@ def _app() -> App:
         running.generate,
         reading.summary,
         reading.diagnose,
+        reading.evidence,
         reading.report,
     ]
     for order, command in enumerate(commands):

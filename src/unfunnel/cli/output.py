@@ -25,6 +25,7 @@ from unfunnel.report.table import (
     unread_note,
     unread_variables,
 )
+from unfunnel.run.weighing import Evidence
 
 
 class Status(IntEnum):
@@ -79,6 +80,15 @@ def show(
         chains = f", as {chain_file(output, 0).name} and so on" if output.suffix.lower() == ".csv" else ""
         parts.append(printable(f"Saved {output}{chains}"))
     _write("\n\n".join(parts))
+
+
+def show_evidence(evidence: Evidence, style: Style) -> None:
+    if not style.json:
+        return _write(str(evidence))
+    figures = {"log_value": evidence.log_value, "error": evidence.error}
+    document = {name: value if math.isfinite(value) else None for name, value in figures.items()}
+    findings = [dataclasses.asdict(finding) for finding in evidence.findings]
+    return print(json.dumps(document | {"ok": evidence.ok, "findings": findings}, indent=2))
 
 
 def fail(message: str, status: Status, *, as_json: bool) -> Status:

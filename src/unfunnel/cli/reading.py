@@ -10,14 +10,16 @@ import xarray as xr
 from cyclopts import Parameter
 
 from unfunnel.cli.models import load_model
-from unfunnel.cli.output import PLAIN, Status, Style, show
+from unfunnel.cli.output import PLAIN, Status, Style, show, show_evidence
 from unfunnel.diagnostics import verdict as verdicts
+from unfunnel.diagnostics.findings import Verdict
 from unfunnel.errors import InputError
 from unfunnel.files.results import is_run, load
 from unfunnel.files.staging import check_writable, staged
 from unfunnel.models.contract import Model
 from unfunnel.report.table import MOST_ROWS, unread_variables
 from unfunnel.run.precision import within_reach
+from unfunnel.run.weighing import weigh
 
 
 def summary(
@@ -58,6 +60,29 @@ def diagnose(
         verdict = verdicts.diagnose(_readable(fit, result), loaded)
     show(fit, verdict, style, rows=0)
     return style.status(verdict)
+
+
+def evidence(
+    model: str,
+    result: list[Path],
+    /,
+    *,
+    data: Path | None = None,
+    seed: int | None = None,
+    style: Style = PLAIN,
+) -> Status:
+    """Print the log marginal likelihood of a model, from saved draws, with its standard error.
+
+    Args:
+        model: The model, as for `sample`.
+        result: A NetCDF file, a Zarr or run folder, or Stan CSV files.
+        data: The model's data, as JSON.
+        seed: Fixes the proposals. By default they follow the result's own seed.
+    """
+    with contextlib.redirect_stdout(sys.stderr):
+        found = weigh(load_model(model, data), load(result), seed)
+    show_evidence(found, style)
+    return style.status(Verdict(found.findings))
 
 
 def report(

@@ -135,6 +135,14 @@ class Model(ABC):
         """Each random variable's log density, entry by entry, where the front end can tell them apart."""
         return {}
 
+    def dropped_constants(self, positions: Floats) -> Floats:
+        """What the evaluator leaves out of the log density as it is written, at each row."""
+        return np.zeros(len(positions))
+
+    def flat_priors(self) -> list[str]:
+        """The parameters that can be seen to have no prior."""
+        return []
+
     def inputs(self) -> Mapping[str, NDArray[Any]]:
         """All the data that have names."""
         return self.data

@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from numpyro import handlers
-from numpyro.distributions import biject_to
+from numpyro.distributions import ImproperUniform, biject_to
 from numpyro.infer import init_to_uniform
 from numpyro.infer.util import constrain_fn, potential_energy, unconstrain_fn
 
@@ -97,6 +97,7 @@ class NumpyroModel(JaxModel):
         latent = {
             name: site for name, site in sites.items() if is_latent(site) and name not in self._responses
         }
+        self._flat_priors = [name for name, site in latent.items() if _is_flat(site["fn"])]
         discrete = [name for name, site in latent.items() if site["fn"].support.is_discrete]
         undefined = self._sum_out(sites, discrete) if discrete else ()
         for name, site in sites.items():
@@ -176,6 +177,9 @@ class NumpyroModel(JaxModel):
     def log_density(self, position: jax.Array) -> jax.Array:
         values = split(position, self._shapes)
         return -potential_energy(self._summed or self._run, (), {}, values, enum=self._summed is not None)
+
+    def flat_priors(self) -> list[str]:
+        return self._flat_priors
 
     def coordinate_names(self) -> list[str]:
         return [entry for name, shape in self._shapes.items() for entry in entry_names(name, shape)]
@@ -266,3 +270,7 @@ def _flattened(values: Mapping[str, NDArray[Any]]) -> tuple[dict[str, tuple[int,
 def _unseen(argument: Any) -> Any:
     """An array as a new object, of which JAX has kept no float32 form."""
     return argument.view() if isinstance(argument, np.ndarray) else argument
+
+
+def _is_flat(law: Any) -> bool:
+    return isinstance(law, ImproperUniform) or (hasattr(law, "base_dist") and _is_flat(law.base_dist))

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+from pymc import Flat, HalfFlat
 from pymc.backends.arviz import find_constants, find_observations
 from pytensor.graph import ancestors
 
@@ -124,6 +125,13 @@ class PymcModel(Model):
             if self.holds_gil:
                 return CallbackEvaluator(call, self.dim)
             return CompiledEvaluator(program.compiled, self.dim, arguments, call)
+
+    def flat_priors(self) -> list[str]:
+        return [
+            variable.name
+            for variable in self._model.free_RVs
+            if isinstance(variable.owner.op, Flat | HalfFlat)
+        ]
 
     def coordinate_names(self) -> list[str]:
         return [entry for name, shape in self._program.shapes.items() for entry in entry_names(name, shape)]

@@ -22,6 +22,7 @@ from unfunnel.models.pointers import function_address
 from unfunnel.models.refusals import check_new_data, no_parameters
 from unfunnel.models.stan.calls import Context, density_shim
 from unfunnel.models.stan.columns import Output, name_coordinates, outputs_of
+from unfunnel.models.stan.constants import with_constants, without_priors
 from unfunnel.models.stan.handles import Handles, Recipe, build_handle, compile_once
 from unfunnel.models.stan.printing import begin_run
 from unfunnel.models.stan.rows import Rows
@@ -174,6 +175,27 @@ class StanModel(Model):
             return np.asarray(handle.param_unconstrain(row[: handle.param_num()]))
         except RuntimeError as error:
             raise outside_support(name, f" ({str(error).strip().removeprefix('stanli init: ')})") from error
+
+    def dropped_constants(self, positions: Floats) -> Floats:
+        handle = self._handles.first
+        try:
+            code = self._program and with_constants(self._program)
+            if self._program and not code:
+                return np.zeros(len(positions))
+            # stanli settles what to drop as it compiles, so it needs a program that drops nothing.
+            whole = build_handle(self._recipe._replace(program=compile_once(code))) if code else handle
+            found = [whole.log_density(row, propto=bool(code)) - handle.log_density(row) for row in positions]
+        except (InputError, RuntimeError) as error:
+            raise InputError(
+                "Stan drops constants at `~` and `_lupdf`, and they could not be put back. Write "
+                "`target += normal_lpdf(y | mu, sigma);` and the like for each, and load the program with "
+                f"`from_stan`. Stan said: {error}"
+            ) from error
+        return np.array(found)
+
+    def flat_priors(self) -> list[str]:
+        names = without_priors(self._program) if self._program else []
+        return [name for name in names if self._outputs[name].columns.size]
 
     def fault(self, error: BaseException, position: Floats) -> BaseException:
         message = f"The Stan program failed at every starting point{self._explained(str(error), position)}"

@@ -1,0 +1,1 @@
+"""Modes and tails: finding them, weighing them, and moving between them."""
