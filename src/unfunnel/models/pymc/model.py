@@ -127,11 +127,7 @@ class PymcModel(Model):
             return CompiledEvaluator(program.compiled, self.dim, arguments, call)
 
     def flat_priors(self) -> list[str]:
-        return [
-            variable.name
-            for variable in self._model.free_RVs
-            if isinstance(variable.owner.op, Flat | HalfFlat)
-        ]
+        return [each.name for each in self._program.free if isinstance(each.owner.op, Flat | HalfFlat)]
 
     def coordinate_names(self) -> list[str]:
         return [entry for name, shape in self._program.shapes.items() for entry in entry_names(name, shape)]
