@@ -108,7 +108,7 @@ def test_the_stages_are_the_native_engines_and_a_native_fit_serves_as_tuning(fun
     tuned = sample(funnel, tuning=native)
     names = [[stage["name"] for stage in json.loads(fit.attrs["stages"])] for fit in (native, fresh, tuned)]
     assert list(dict.fromkeys(names[0])) == list(dict.fromkeys(names[1]))
-    assert names[2] == ["window", "freeze"] and tuned.attrs["n_warmup"] < fresh.attrs["n_warmup"]
+    assert names[2] == ["recheck", "freeze"] and tuned.attrs["n_warmup"] < fresh.attrs["n_warmup"]
     assert_mean(tuned.posterior["y"] < -4.9346, 0.05, 0.003)
 
     monkeypatch.setattr(in_lockstep, "KINDS", (Affine,))

@@ -24,13 +24,15 @@ def normal_trace(rng, count, shift=0.0, scale=1.0, chains=4):
 class ExactEngine:
     """Its chains make independent draws of a normal, at a gradient each."""
 
-    def __init__(self, seed, scale=5.0):
-        self.model, self.map = SimpleNamespace(data_size=0), identity_map(3)
+    def __init__(self, seed, scale=5.0, shift=0.0):
+        self.model, self.map = SimpleNamespace(data_size=0, dim=3), identity_map(3)
         self.rng, self.scale, self.spent, self.gradients = np.random.default_rng(seed), scale, 0, 0
+        self.shift = shift
 
     def advance(self, count, trust=0):
         self.spent, self.gradients = self.spent + count, self.gradients + 4 * count
-        return normal_trace(self.rng, count, scale=self.scale)
+        trace = normal_trace(self.rng, count, scale=self.scale)
+        return trace._replace(positions=trace.positions + self.shift)
 
     def settle(self, budget):
         return self.advance(8) if budget >= 8 else None
@@ -68,11 +70,17 @@ def test_a_given_length_is_met_exactly_in_few_stages(length, seed):
     assert sum(count for _, count in found) == length and len(found) < 25
 
 
-def test_an_earlier_map_is_kept_after_one_window_if_it_still_fits_and_not_otherwise(seed):
-    assert stages(ExactEngine(seed, 1.0), earlier=0.0) == [("window", RECHECK[0]), ("freeze", RECHECK[0])]
-    engine = ExactEngine(seed, 50.0)
-    assert len(stages(engine, earlier=0.0)) > 2
-    np.testing.assert_allclose(engine.map.scales, 50)
+def test_an_earlier_map_is_recentred_and_kept_if_only_the_centre_has_moved(seed):
+    engine = ExactEngine(seed, 1.0, shift=2.0)
+    assert stages(engine, earlier=0.0) == [("recheck", RECHECK[0]), ("freeze", RECHECK[0])]
+    np.testing.assert_allclose(engine.map.unwhiten(np.zeros((1, 3))), 2)
+
+
+@pytest.mark.parametrize(("scale", "then"), [(1.6, "window"), (50.0, "optimise")])
+def test_an_earlier_map_that_no_longer_fits_is_refitted_or_dropped(scale, then, seed):
+    engine = ExactEngine(seed, scale)
+    assert [name for name, _ in stages(engine, earlier=0.0)][:2] == ["recheck", then]
+    np.testing.assert_allclose(engine.map.scales, scale)
 
 
 def test_the_rule_sees_a_small_steady_saving_and_not_a_larger_noisy_one(seed):

@@ -1,6 +1,7 @@
 """A whole change of coordinates, and the list of the kinds of layer that come with the package."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -13,6 +14,7 @@ from unfunnel.kernel.linking import Linked, link
 from unfunnel.kernel.transform import Whitened
 from unfunnel.maps.affine import Affine
 from unfunnel.maps.layer import KINDS, Arrays, Layer, Stored
+from unfunnel.maps.sample import Sample
 
 Kind = TypeVar("Kind", bound=Layer)
 
@@ -62,6 +64,14 @@ class Map(NamedTuple):
         for layer in self.layers:
             whitened = layer.unwhiten(whitened)
         return whitened
+
+    def recentred(self, sample: Sample) -> "Map":
+        """The map with its origin at the sample's mean of `z + g`, which is the mean of a unit normal."""
+        positions, gradients, _ = self.whiten(*sample)
+        affine, *outer = self.layers
+        assert isinstance(affine, Affine)
+        (centre,) = affine.unwhiten((positions + gradients).mean(axis=0, keepdims=True))
+        return map_of(replace(affine, centre=centre), *outer)
 
     def views(self, positions: Floats) -> Iterator[tuple[Layer, Floats]]:
         """Each curved layer, the outermost first, with these rows in the coordinates that it maps to."""

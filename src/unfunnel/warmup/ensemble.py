@@ -92,6 +92,7 @@ class Ensemble:
         starts = [(site, np.ones(dim), state) for site, state in self._starts]
         if self._optimises:
             starts = self._runner.for_warm_up([Optimise(*start) for start in self._starts])
+        self.chains = []  # an earlier fit's map may have been tried
         for site, scale, state in starts:
             self._own_maps.append(identity_map(dim) if unit else diagonal_map(site.position, scale))
             step = self._given_step or dim**-0.25 * (scale.min() if unit else 1.0)

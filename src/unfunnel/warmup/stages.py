@@ -47,8 +47,8 @@ WINDOWS = (
     Window(100, Search.THOROUGHLY),
     Window(150, Search.IF_MOVING),
 )
-#: This one shows whether an earlier fit's map still serves.
-RECHECK = Window(12)
+#: The first shows whether an earlier fit's map still serves, and the second mends one that nearly does.
+RECHECK, TOUCH_UP = Window(12), Window(25)
 
 _MOST_WINDOWS = 14
 # The windows that must pass undisturbed before a linear map is trusted, or given up as the best there is.
@@ -64,6 +64,9 @@ _MUCH_LEFT, _FAR = 0.02, 0.3
 _FAR_IN_ALL = 3
 # A change in the divergence by less than the first factor is no progress, and by the second a surprise.
 _PROGRESS, _SURPRISE = 1.3, 2
+# What other data add to an earlier map's divergence, for each coordinate. Under the first its widths are off
+# by a tenth at most, and it serves. Over the second they are off by 60%, and starting afresh is cheaper.
+_OTHER_DATA, _LOST = 0.04, 1.0
 # A linear map that has made no progress in this many refits is as good as it gets.
 _HOPELESS = 4
 # Of a warm-up of given length, settling may take the first share and freezing the second, within limits.
@@ -101,8 +104,8 @@ class Warmup:
         engine = self.engine
         self._chooser = Chooser(engine.model.data_size, engine.probe, engine.kinds, engine.trim)
         self._history = History()
-        #: That of the present map on the latest draws, and that of the map which they were drawn under.
-        self._divergence = self._divergence_before = math.inf
+        #: That of the present map on the latest draws.
+        self._divergence = math.inf
         self._split: Split | None = None
         #: Windows since the chains were last found on their way in, and refits since the last progress.
         self._steady = self._stalls = 0
@@ -111,11 +114,11 @@ class Warmup:
         """All of warm-up. Given its divergence, the engine's map is an earlier fit's, to be rechecked."""
         # Overflow and NaN are expected in the fits. A candidate that holds any loses.
         with np.errstate(all="ignore"):
-            if earlier_divergence is None:
+            if earlier_divergence is None or self._recheck(earlier_divergence) > _LOST:
                 self._optimise()
                 self._settle()
-            elif self._still_fits(earlier_divergence) and self.length is None:
-                return self._freeze(self.engine.window_length(RECHECK.transitions))
+            elif self.length is None and self._touch_up(earlier_divergence):
+                return None
             for turn in range(_MOST_WINDOWS if self.length is None else self.length):
                 window = WINDOWS[min(self._steady, len(WINDOWS) - 1)]
                 if (self.length is None and self._is_tuned()) or not self._window(window, turn):
@@ -131,11 +134,32 @@ class Warmup:
             self._refit(trace, Search.NEVER)
         self._record("settle")
 
-    def _still_fits(self, earlier_divergence: float) -> bool:
-        self._divergence = earlier_divergence
-        self.engine.retune(earlier_divergence, 1.0)
-        self._window(RECHECK, len(WINDOWS))
-        return self._divergence_before < max(FITS_WELL, _SURPRISE * earlier_divergence)
+    def _recheck(self, earlier_divergence: float) -> float:
+        """Other data move a posterior more than they change its shape, so the map is judged recentred."""
+        engine, self._divergence = self.engine, earlier_divergence
+        engine.retune(earlier_divergence, 1.0)
+        if count := self._fitted(engine.window_length(RECHECK.transitions)):
+            sample = engine.advance(count, trust=1).sample
+            before, moved = (assess(map, sample) for map in (engine.map, engine.map.recentred(sample)))
+            best = moved if self._chooser.beats(moved, before) and engine.adopt(moved.map) else before
+            self._divergence = best.divergence
+            engine.retune(best.divergence, _gain(before, best))
+            self._record("recheck")
+        return self._excess(earlier_divergence)
+
+    def _touch_up(self, earlier_divergence: float) -> bool:
+        """Finish warm-up under an earlier map, unless one refit leaves it clearly worse than it was."""
+        is_close = self._divergence < FITS_WELL
+        if not is_close:
+            self._window(TOUCH_UP, len(WINDOWS))
+        if serves := self._excess(earlier_divergence) < _OTHER_DATA:
+            last = RECHECK if is_close and self.engine.map.linear else TOUCH_UP
+            self._freeze(self.engine.window_length(last.transitions))
+        return serves
+
+    def _excess(self, earlier_divergence: float) -> float:
+        """How much worse than before the map fits, for each coordinate."""
+        return (self._divergence - max(FITS_WELL, _SURPRISE * earlier_divergence)) / self.engine.model.dim
 
     def _window(self, window: Window, turn: int) -> bool:
         """False if a warm-up of given length has no time for it."""
@@ -171,7 +195,7 @@ class Warmup:
             best = (
                 challenger if chooser.beats(challenger, incumbent) and engine.adopt(challenger.map) else best
             )
-        gain, self._divergence_before = _gain(incumbent, best), incumbent.divergence
+        gain = _gain(incumbent, best)
         self._divergence, self._stalls = best.divergence, 0 if gain > _PROGRESS else self._stalls + 1
         engine.retune(best.divergence, gain)
 
