@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import gc
 import hashlib
 import os
 import re
@@ -12,6 +13,7 @@ from typing import Any, TypeVar, cast
 
 import numba
 import platformdirs
+from llvmlite import binding as llvm
 from numba.core import caching, ccallback, codegen, compiler
 from numba.extending import register_jitable
 
@@ -23,17 +25,31 @@ _PACKAGE = Path(__file__).parent
 # Under reassoc, keep a sum and a store in separate loops. A loop that stores is vectorised only when its
 # arrays lie far enough apart, so a sum in it would round differently from one allocation to the next.
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": {"contract", "reassoc"}}
-# A callee that is not inlined exists twice, alone and within its caller, and the two may sum in
-# different orders. Which one runs depends on what was cached, and so would the draws.
-_INLINED: dict[str, Any] = _OPTIONS | {"forceinline": True, "no_cfunc_wrapper": True}
+
+
+class _Whole(codegen.JITCodeLibrary):
+    """An outermost function, with a private copy of all that it calls.
+
+    A shared callee would be whichever copy was loaded first. Copies may sum in different orders, so the
+    draws would depend on what was cached.
+    """
+
+    def _optimize_final_module(self) -> None:
+        for function in self._final_module.functions:
+            if function.linkage == llvm.Linkage.linkonce_odr:
+                function.linkage = llvm.Linkage.internal
+        super()._optimize_final_module()
 
 
 class _Fragment(codegen.JITCodeLibrary):
-    """Code that only ever runs inlined in a caller.
+    """Code that only ever runs as part of a caller.
 
     Numba would optimise it and turn it into machine code, and again at every level of nesting. Leaving
     both to the outermost caller takes a third of the time.
     """
+
+    def _optimize_functions(self, module: Any) -> None:
+        module.data_layout = self._codegen._data_layout
 
     def _optimize_final_module(self) -> None:
         pass
@@ -51,18 +67,43 @@ class _Fragment(codegen.JITCodeLibrary):
         return SimpleNamespace(set_env=lambda name, environment: None)
 
 
-class _FragmentCompiler(compiler.Compiler):
-    def compile_extra(self, function: Any) -> Any:
-        self.state.library = _Fragment(self.state.targetctx.codegen(), function.__qualname__)
-        return super().compile_extra(function)
+class _Apart(_Fragment):
+    def _optimize_functions(self, module: Any) -> None:
+        super()._optimize_functions(module)
+        for function in module.functions:
+            if not function.is_declaration:
+                function.add_function_attribute("noinline")
 
 
-_HOT: dict[str, Any] = _INLINED | {"_nrt": False, "pipeline_class": _FragmentCompiler}
+def _compiler_into(library: type[codegen.JITCodeLibrary]) -> type[compiler.Compiler]:
+    class Compiler(compiler.Compiler):
+        def compile_extra(self, function: Any) -> Any:
+            self.state.library = library(self.state.targetctx.codegen(), function.__qualname__)
+            self.state.library.enable_object_caching()
+            # The collector would search the compiler's short-lived objects for a fifth of the time.
+            collecting = gc.isenabled()
+            gc.disable()
+            try:
+                return super().compile_extra(function)
+            finally:
+                if collecting:
+                    gc.enable()
+
+    return Compiler
+
+
+_WHOLE = _compiler_into(_Whole)
+_HOT: dict[str, Any] = _OPTIONS | {
+    "_nrt": False,
+    "forceinline": True,
+    "pipeline_class": _compiler_into(_Fragment),
+}
 
 
 def compiled(function: Function) -> Function:
     """Compile a function that may allocate. It runs without the GIL and is cached on disk."""
-    return _cached(numba.njit(nogil=True, **_INLINED)(function), function)
+    options = _OPTIONS | {"nogil": True, "no_cfunc_wrapper": True, "pipeline_class": _WHOLE}
+    return _cached(numba.njit(**options)(function), function)
 
 
 def inlined(function: Function) -> Function:
@@ -79,6 +120,12 @@ def hot(function: Function) -> Function:
     return cast(Function, register_jitable(**_HOT)(function))
 
 
+def hot_and_shared(function: Function) -> Function:
+    """Like `hot`, for a loop that is called from many places. A copy in each would be slow to compile."""
+    options = _HOT | {"forceinline": False, "pipeline_class": _compiler_into(_Apart)}
+    return cast(Function, register_jitable(**options)(function))
+
+
 def hot_and_short(function: Function) -> Function:
     """Like `hot`, for sums of a few scattered terms. Kept in order, they are not vectorised, which would
     make them three times slower."""
@@ -92,7 +139,7 @@ def c_function(
 
     A closure cannot be cached under its own name, so it is `filed_as` the function that it wraps.
     """
-    callback = ccallback.CFunc(function, (signature.args, signature.return_type), {}, _OPTIONS)
+    callback = ccallback.CFunc(function, (signature.args, signature.return_type), {}, _OPTIONS, _WHOLE)
     _cached(callback, filed_as or function)
     callback.compile()
     return callback

@@ -4,7 +4,7 @@ import math
 from typing import NamedTuple
 
 from unfunnel.arrays import Floats
-from unfunnel.jit import hot
+from unfunnel.jit import hot, hot_and_shared
 from unfunnel.kernel.system import System, energy, evaluate, view
 
 # How a step ended.
@@ -68,7 +68,7 @@ def _cross(
     return _SMOOTH, reached
 
 
-@hot
+@hot_and_shared
 def _coarsest_smooth(
     system: System, integrator: Integrator, source: Floats, target: Floats, size: float, levels: int
 ) -> Step:

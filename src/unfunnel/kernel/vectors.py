@@ -1,16 +1,16 @@
 """Vector arithmetic for hot loops."""
 
 from unfunnel.arrays import Floats
-from unfunnel.jit import hot
+from unfunnel.jit import hot_and_shared
 
 
-@hot
+@hot_and_shared
 def copy(source: Floats, target: Floats) -> None:
     for i in range(len(source)):
         target[i] = source[i]
 
 
-@hot
+@hot_and_shared
 def dot(first: Floats, second: Floats) -> float:
     total = 0.0
     for i in range(len(first)):
@@ -18,7 +18,7 @@ def dot(first: Floats, second: Floats) -> float:
     return total
 
 
-@hot
+@hot_and_shared
 def add(target: Floats, amount: float, source: Floats) -> None:
     for i in range(len(target)):
         target[i] += amount * source[i]
