@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import gc
 import hashlib
 import os
 import re
@@ -80,14 +79,7 @@ def _compiler_into(library: type[codegen.JITCodeLibrary]) -> type[compiler.Compi
         def compile_extra(self, function: Any) -> Any:
             self.state.library = library(self.state.targetctx.codegen(), function.__qualname__)
             self.state.library.enable_object_caching()
-            # The collector would search the compiler's short-lived objects for a fifth of the time.
-            collecting = gc.isenabled()
-            gc.disable()
-            try:
-                return super().compile_extra(function)
-            finally:
-                if collecting:
-                    gc.enable()
+            return super().compile_extra(function)
 
     return Compiler
 
@@ -102,7 +94,7 @@ _HOT: dict[str, Any] = _OPTIONS | {
 
 def compiled(function: Function) -> Function:
     """Compile a function that may allocate. It runs without the GIL and is cached on disk."""
-    options = _OPTIONS | {"nogil": True, "no_cfunc_wrapper": True, "pipeline_class": _WHOLE}
+    options: dict[str, Any] = _OPTIONS | {"nogil": True, "no_cfunc_wrapper": True, "pipeline_class": _WHOLE}
     return _cached(numba.njit(**options)(function), function)
 
 
@@ -148,6 +140,13 @@ def c_function(
 def cache_folder() -> Path:
     """Where compiled code is kept: outside the install, which may be read-only."""
     return Path(os.environ.get("UNFUNNEL_CACHE_DIR") or platformdirs.user_cache_dir("unfunnel"))
+
+
+def is_cached(function: Any) -> bool:
+    """Whether a `compiled` function needs no compiling, as far as can be told without loading it."""
+    if not hasattr(function, "stats") or function.signatures:
+        return True
+    return any(Path(function.stats.cache_path).glob(f"*.{function.__name__}-*.nbc"))
 
 
 @functools.cache

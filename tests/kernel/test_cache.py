@@ -35,6 +35,7 @@ def load(tmp_path, monkeypatch):
 def test_code_is_loaded_from_the_cache_until_its_source_changes(load):
     for added, hits in [(1, 0), (1, 1), (2, 0)]:
         grow = load(added)
+        assert jit.is_cached(grow) == bool(hits)
         assert grow(1) == 1 + added
         assert grow.stats.cache_hits.total() == hits
 

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from cyclopts import App, CycloptsError, Parameter
 
-from unfunnel.cli import reading, running, serving
+from unfunnel.cli import compiling, reading, running, serving
 from unfunnel.cli.output import Status, fail
 from unfunnel.errors import InputError, UnfunnelError
 from unfunnel.run.result import package_version
@@ -56,6 +56,7 @@ def _app() -> App:
         reading.diagnose,
         reading.evidence,
         reading.report,
+        compiling.compile,
     ]
     for order, command in enumerate(commands):
         app.command(command, sort_key=order)  # type: ignore[call-overload]

@@ -52,7 +52,7 @@ class BoundedEvaluator(Evaluator):
         self._inner = inner
         self._table = np.vstack([*limits, np.empty((3, len(limits.lower)))])
         self._context = np.array([*inner.density, len(limits.lower), self._table.ctypes.data], np.int64)
-        self.density = Density(function_address(_shim().ctypes), self._context.ctypes.data)
+        self.density = Density(function_address(shim().ctypes), self._context.ctypes.data)
 
     @property
     def rejections(self) -> int:
@@ -101,5 +101,5 @@ def _bounded_density(context: int, position_at: int, log_density_at: int, gradie
 
 
 @functools.cache
-def _shim() -> CFunc:
+def shim() -> CFunc:
     return c_function(_bounded_density, ADDRESS_SIGNATURE)

@@ -15,6 +15,7 @@ from unfunnel.diagnostics.verdict import diagnose_on_cores
 from unfunnel.errors import InputError
 from unfunnel.models.contract import Evaluator, Model
 from unfunnel.run.blas import ONE_BLAS_THREAD
+from unfunnel.run.compiling import compiling_ahead
 from unfunnel.run.driver import check_executor, drive
 from unfunnel.run.folder.layout import Folder
 from unfunnel.run.generating import simulate
@@ -125,7 +126,7 @@ def resume(
 
 
 def sample_and_judge(model: Model, request: Request) -> tuple[xr.DataTree, Verdict]:
-    with Stop() as stop:
+    with Stop() as stop, compiling_ahead(request.cores):
         fit = perform(model, request, stop)
         return fit, verdict_on(fit, request.store is not None, request.cores, stop)
 

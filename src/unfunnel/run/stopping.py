@@ -126,7 +126,7 @@ class _CompilerWatch(event.Listener):
             if not _CompilerWatch.announced:
                 _CompilerWatch.announced = True
                 print(
-                    "unfunnel is compiling its sampler, which can take a minute or two. "
+                    "unfunnel is compiling its sampler, which takes some tens of seconds. "
                     f"The code is kept in {cache_folder()}, so this happens only once.",
                     file=sys.stderr,
                     flush=True,
