@@ -3,6 +3,7 @@
 import shutil
 from pathlib import Path
 
+import h5py
 import numpy as np
 import pytest
 import xarray as xr
@@ -41,14 +42,29 @@ def flip_bit(path, place):
         lambda fit: fit.observed_data.total.values.tobytes(),
         lambda fit: b"school 3",
         lambda fit: fit.attrs["settings"].encode(),
+        lambda fit: b"GCOL",
     ],
-    ids=["draws", "scalar", "label", "attribute"],
+    ids=["draws", "scalar", "label", "attribute", "heap"],
 )
 def test_a_flipped_bit_in_netcdf_is_refused(fit, tmp_path, part):
     uf.save(fit, path := tmp_path / "fit.nc")
     flip_bit(path, path.read_bytes().index(part(fit)) + 7)
     with pytest.raises(InputError, match="damaged"):
         uf.load(path)
+
+
+def test_other_programs_see_damaged_draws_too(fit, tmp_path):
+    uf.save(fit, path := tmp_path / "fit.nc")
+    flip_bit(path, path.read_bytes().index(fit.posterior.mu.values.tobytes()))
+    with pytest.raises(OSError, match="filter"), xr.open_datatree(path, engine="h5netcdf") as tree:
+        tree.load()
+
+
+def test_a_file_that_another_program_has_changed_still_opens(fit, tmp_path):
+    uf.save(fit, path := tmp_path / "fit.nc")
+    with h5py.File(path, "r+") as file:
+        file["posterior/mu"][0, 0] = 12.5
+    assert uf.load(path).posterior.mu[0, 0] == 12.5
 
 
 @pytest.mark.parametrize(

@@ -1,13 +1,14 @@
 """NetCDF and Zarr, which hold a whole result."""
 
 import io
+import struct
 import sys
+import zlib
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import xarray as xr
 
 from unfunnel.errors import InputError, import_extra
@@ -21,41 +22,43 @@ from unfunnel.files.stores import (
     with_true_names,
 )
 
-#: From this layout on, HDF5 has checksums on its own tables.
-_HDF5_LAYOUT = ("v110", "v110")
-#: HDF5 has no checksum for a single number, but has one for this attribute, which repeats it.
-_COPY = "unfunnel_copy"
+#: A NetCDF file of ours ends with these words and a CRC-32 of all before them. HDF5's own checksums leave out
+#: text, single numbers and some tables, where damage can even hang it. It ignores the ending, and cuts it off
+#: when another program changes the file.
+_ENDING = struct.Struct("<16sI")
+_ENDING_WORDS = b"unfunnel CRC-32 "
+_READ_BYTES = 2**20
 
 
 def write_netcdf(fit: xr.DataTree, path: Path) -> None:
-    import h5netcdf
-
+    encoding = {
+        node.path: {
+            name: {"fletcher32": True}
+            for name, variable in node.to_dataset(inherit=False).variables.items()
+            if variable.dtype.kind in "biuf" and variable.ndim and variable.size
+        }
+        for node in fit.subtree
+    }
     # HDF5 can crash the process when the disk fills under it, so it only ever writes to memory.
     image = io.BytesIO()
-    with _without_cluster(), h5netcdf.File(image, "w", libver=_HDF5_LAYOUT) as file:
-        for node in fit.subtree:
-            store = xr.backends.H5NetCDFStore(
-                file if node.is_root else file.create_group(node.path), mode="w"
-            )
-            _checksummed(node.to_dataset(inherit=False)).dump_to_store(store)
-    with staged(path) as new:
-        new.write_bytes(image.getvalue())
+    with _without_cluster():
+        fit.to_netcdf(image, engine="h5netcdf", encoding=encoding)
+    with staged(path) as new, new.open("wb") as file:
+        file.write(content := image.getvalue())
+        file.write(_ENDING.pack(_ENDING_WORDS, zlib.crc32(content)))
 
 
-def _checksummed(group: xr.Dataset) -> xr.Dataset:
-    """HDF5 has no checksum for text of varying length, so text is given a fixed one."""
-    group = group.compute()
-    for variable in group.variables.values():
-        variable.encoding = {"fletcher32": True} if variable.size else {}
-        if variable.dtype.kind in "OUT" and variable.size:
-            variable.encoding["dtype"] = "S1"
-        elif variable.dtype.kind in "biuf" and not variable.ndim:
-            variable.attrs = variable.attrs | {_COPY: float(variable.values)}
-    group.attrs = {
-        name: np.bytes_(value) if isinstance(value, str) and value and value.isascii() else value
-        for name, value in group.attrs.items()
-    }
-    return group
+def _check_ending(path: Path) -> None:
+    with path.open("rb") as file:
+        length = file.seek(-_ENDING.size, io.SEEK_END)
+        words, stored = _ENDING.unpack(file.read())
+        if words != _ENDING_WORDS:
+            return
+        checksum = file.seek(0)
+        for start in range(0, length, _READ_BYTES):
+            checksum = zlib.crc32(file.read(min(_READ_BYTES, length - start)), checksum)
+    if checksum != stored:
+        raise ValueError("it fails its checksum")
 
 
 def _without_cluster() -> AbstractContextManager[Any]:
@@ -72,6 +75,8 @@ def read_netcdf(path: Path) -> xr.DataTree:
             f"{path} is not a sampler's result: it is {'not NetCDF-4' if path.stat().st_size else 'empty'}. "
             "Give a NetCDF, Zarr or Stan CSV file of draws, or a run folder."
         )
+    with _as_damage(path):
+        _check_ending(path)
     return _read(path, engine="h5netcdf", phony_dims="access")
 
 
@@ -112,11 +117,6 @@ def read_zarr(path: Path) -> xr.DataTree:
 def _read(path: Path, **options: Any) -> xr.DataTree:
     with _as_damage(path), xr.open_datatree(path, **options) as tree:
         groups = {node.path: node.to_dataset(inherit=False) for node in tree.load().subtree}
-        for name, variable in (each for group in groups.values() for each in group.variables.items()):
-            if _COPY in variable.attrs and repr(float(variable.attrs.pop(_COPY))) != repr(
-                float(variable.values)
-            ):
-                raise ValueError(f"the two copies of `{name}` differ")
         # How one format stored an array must not steer the next.
         return xr.DataTree.from_dict(
             {name: with_true_names(group).drop_encoding() for name, group in groups.items()}
