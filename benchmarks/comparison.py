@@ -20,7 +20,7 @@ TITLES = {
 
 def ceiling(listed_cost: float | None, gradient_seconds: float, cores: int) -> float:
     """The effective draws a second of a sampler that has this cost and spends no time but on gradients."""
-    return cores / (listed_cost * gradient_seconds) if listed_cost else math.inf
+    return cores / (listed_cost * gradient_seconds) if listed_cost and gradient_seconds else math.inf
 
 
 class Entry(NamedTuple):
@@ -109,12 +109,15 @@ def print_comparison(comparisons: Sequence[Comparison]) -> None:
     titles = [TITLES[sampler] for sampler in samplers]
     rates, costs = [], []
     for each in comparisons:
-        gains, entries = each.gains(), [each.entries[sampler] for sampler in samplers]
+        gains, entries = each.gains(), [each.entries.get(sampler) for sampler in samplers]
         name = f"`{each.posterior.name}`"
         right = passes(each.entries["unfunnel"].rows if "unfunnel" in each.entries else [])
-        rate_cells = (entry.cell("≤ " * entry.capped + figure(entry.rate or None)) for entry in entries)
+        rate_cells = (
+            entry.cell("≤ " * entry.capped + figure(entry.rate or None)) if entry else "–"
+            for entry in entries
+        )
         rates.append([name, right, *rate_cells, times(gains.rate), times(gains.rate_at_worst)])
-        cost_cells = (entry.cell(figure(entry.cost)) for entry in entries)
+        cost_cells = (entry.cell(figure(entry.cost)) if entry else "–" for entry in entries)
         costs.append([name, *cost_cells, times(gains.cost), times(gains.listed_cost)])
 
     print_table(

@@ -1,4 +1,4 @@
-"""A suite: a folder of posteriors, each with model.stan, data.json and perhaps reference.json."""
+"""A suite: a folder of posteriors, each NAME/model.stan with its data.json, or a PyMC model in NAME.py."""
 
 import csv
 import json
@@ -6,12 +6,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-OWN_POSTERIORS = Path(__file__).parent / "posteriors"
+BENCHMARKS = Path(__file__).parent
+OWN_POSTERIORS = BENCHMARKS / "posteriors"
 PEERS = ("nutpie_diag", "nutpie_low_rank", "stan", "walnutpie")
 
 
 class Posterior(NamedTuple):
-    """`baselines` holds the gradients per effective draw that the suite lists for each peer."""
+    """`folder` is a file for PyMC. `baselines` has the peers' listed gradients per effective draw."""
 
     folder: Path
     group: str
@@ -19,12 +20,20 @@ class Posterior(NamedTuple):
 
     @property
     def name(self) -> str:
-        return self.folder.name
+        return self.folder.stem
+
+    @property
+    def in_pymc(self) -> bool:
+        return self.folder.suffix == ".py"
+
+    def kept_here(self, suffix: str) -> Path:
+        """Where the benchmarks keep a file for a posterior whose own suite has no references."""
+        return BENCHMARKS / self.folder.resolve().parent.name / f"{self.name}{suffix}"
 
     def reference(self) -> dict[str, Any] | None:
         """Each parameter's known quantiles."""
-        path = self.folder / "reference.json"
-        return json.loads(path.read_text())["parameters"] if path.exists() else None
+        paths = (path for path in (self.folder / "reference.json", self.kept_here(".json")) if path.exists())
+        return next((json.loads(path.read_text())["parameters"] for path in paths), None)
 
 
 def read_suite(suite: Path, only: Sequence[str] = ()) -> list[Posterior]:
@@ -32,14 +41,18 @@ def read_suite(suite: Path, only: Sequence[str] = ()) -> list[Posterior]:
     table = suite / "baselines.csv"
     rows = csv.DictReader(table.read_text().splitlines()) if table.exists() else ()
     listed = {
-        row["posterior"]: (row["group"], {peer: float(row[peer]) for peer in PEERS if row.get(peer)})
+        row["posterior"]: (
+            row.get("group", suite.name),
+            {peer: float(row[peer]) for peer in PEERS if row.get(peer)},
+        )
         for row in rows
     }
-    found = sorted(path.parent.name for path in suite.glob("*/model.stan"))
+    found = {path.parent.name: path.parent for path in sorted(suite.glob("*/model.stan"))}
+    found |= {path.stem: path for path in sorted(suite.glob("*.py")) if "def build(" in path.read_text()}
     if not found:
         raise SystemExit(f"{suite} holds no NAME/model.stan.")
     names = [name for name in dict.fromkeys([*listed, *found]) if name in found]
-    posteriors = [Posterior(suite / name, *listed.get(name, ("ungrouped", {}))) for name in names]
+    posteriors = [Posterior(found[name], *listed.get(name, (suite.name, {}))) for name in names]
     known = dict.fromkeys([*(posterior.group for posterior in posteriors), *names])
     if unknown := [word for word in only if word not in known]:
         raise SystemExit(f"No posterior or group is called {unknown[0]}. Choose from: {', '.join(known)}.")

@@ -1,9 +1,10 @@
-"""Every sampler behind one interface, all on stanli's gradient code."""
+"""Every sampler behind one interface, all on stanli's gradient code, or PyTensor's for a PyMC model."""
 
 import json
+import runpy
 import warnings
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -40,8 +41,24 @@ class Run(NamedTuple):
     verdict: tuple[bool, str] | None = None
 
 
+def build_pymc(file: Path) -> Any:
+    return runpy.run_path(str(file))["build"]()
+
+
+@cache
+def compile_pymc(file: Path, compiler: Callable[[Any], Any]) -> Any:
+    """A model is compiled once in each process."""
+    return compiler(build_pymc(file))
+
+
+def load_for_unfunnel(folder: Path) -> Any:
+    if folder.suffix == ".py":
+        return compile_pymc(folder, uf.from_pymc)
+    return uf.from_stan(folder / "model.stan", data=folder / "data.json")
+
+
 def run_unfunnel(folder: Path, settings: Settings, classical: bool = False) -> Run:
-    model = uf.from_stan(folder / "model.stan", data=folder / "data.json")
+    model = load_for_unfunnel(folder)
     options: dict[str, Any] = {
         "draws": settings.draws,
         "chains": CHAINS,
@@ -80,7 +97,10 @@ def load_for_nutpie(program: Path, data: Path) -> CompiledStanModel:
 
 
 def run_nutpie(folder: Path, settings: Settings, adaptation: str = "diag") -> Run:
-    model = load_for_nutpie(folder / "model.stan", folder / "data.json")
+    if folder.suffix == ".py":
+        model = compile_pymc(folder, nutpie.compile_pymc_model)
+    else:
+        model = load_for_nutpie(folder / "model.stan", folder / "data.json")
     options: dict[str, Any] = {
         "draws": settings.draws,
         "chains": CHAINS,
@@ -91,7 +111,8 @@ def run_nutpie(folder: Path, settings: Settings, adaptation: str = "diag") -> Ru
         lambda: nutpie.sample(model, adaptation=adaptation, progress_bar=False, **options), settings.cap
     )
     steps = sum(int(fit[group]["n_steps"].sum()) for group in ("warmup_sample_stats", "sample_stats"))
-    return Run(posterior_of(fit), steps, seconds)
+    variables = {name: values for name, values in posterior_of(fit).items() if not name.endswith("__")}
+    return Run(variables, steps, seconds)
 
 
 def run_walnutpie(folder: Path, settings: Settings) -> Run:
@@ -112,6 +133,8 @@ def run_walnutpie(folder: Path, settings: Settings) -> Run:
     return Run(stanio.stan_variables(header, rows), int(counts.sum()), seconds)
 
 
+#: The samplers that cannot run a PyMC model.
+STAN_ONLY = ("stan", "walnutpie")
 SAMPLERS: dict[str, Callable[[Path, Settings], Run]] = {
     "unfunnel": run_unfunnel,
     "unfunnel_nuts": partial(run_unfunnel, classical=True),

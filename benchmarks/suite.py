@@ -11,7 +11,7 @@ from benchmarks.comparison_chart import draw_chart
 from benchmarks.folders import PEERS, Posterior, read_suite
 from benchmarks.output import command_line, machine, save
 from benchmarks.runs import Row, run, sampling_worker
-from benchmarks.samplers import CHAINS, DRAWS, Settings
+from benchmarks.samplers import CHAINS, DRAWS, STAN_ONLY, Settings
 from benchmarks.stan_gradient import load_bridge, seconds_per_gradient
 from benchmarks.workers import Worker
 
@@ -56,9 +56,10 @@ def run_posterior(
     posterior: Posterior, workers: dict[str, Worker], arguments: argparse.Namespace
 ) -> Iterator[tuple[Row, float]]:
     """Each run, with the most effective draws a second that it could have reached had it been capped."""
-    gradient_seconds = seconds_per_gradient(load_bridge(posterior.folder))
+    gradient_seconds = 0.0 if posterior.in_pymc else seconds_per_gradient(load_bridge(posterior.folder))
+    samplers = [each for each in arguments.samplers if not (posterior.in_pymc and each in STAN_ONLY)]
     best_rate = 0.0
-    for sampler in likely_best_first(posterior, arguments.samplers):
+    for sampler in likely_best_first(posterior, samplers):
         peer_ceiling = ceiling(posterior.baselines.get(sampler), gradient_seconds, arguments.cores)
         cap = choose_cap(best_rate, peer_ceiling, arguments)
         runs = []

@@ -1,4 +1,4 @@
-"""Posteriors of any size with exact quantiles, written out in a suite's layout."""
+"""Posteriors of any size, some with exact quantiles, written out in a suite's layout."""
 
 import json
 import shutil
@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from scipy.integrate import solve_ivp
 from scipy.optimize import brentq
 from scipy.special import ndtr, ndtri, roots_hermitenorm
 
@@ -40,6 +41,40 @@ def eight_schools(suite: Path) -> Posterior:
     """The coaching experiments of Rubin (1981). It has no reference."""
     data = {"J": 8, "y": [28, 8, -3, 7, -1, 1, 18, 12], "sigma": [15, 10, 16, 11, 9, 11, 10, 18]}
     return _write(suite / "eight_schools", "hierarchy", data | {"prior_sd": 5}, None)
+
+
+def grouped_regression(suite: Path, groups: int, rows: int = 10) -> Posterior:
+    rng, group = np.random.default_rng(groups), np.repeat(np.arange(groups), rows)
+    x = rng.normal(size=len(group))
+    y = rng.normal(rng.normal(1, 0.7, groups)[group] + 0.5 * x)
+    data = {"N": len(y), "J": groups, "group": group + 1, "x": x, "y": y}
+    return _write(suite / f"groups_{groups}", "regression", data, None)
+
+
+def long_regression(suite: Path, rows: int = 100_000, predictors: int = 5) -> Posterior:
+    """A logistic regression on correlated predictors."""
+    rng = np.random.default_rng(rows)
+    x = (rng.normal(size=(rows, predictors)) + rng.normal(size=(rows, 1))).round(3)
+    y = rng.logistic(x @ np.linspace(-0.5, 0.5, predictors) - 1) > 0
+    data = {"N": rows, "K": predictors, "X": x, "y": y.astype(int)}
+    return _write(suite / f"rows_{rows}", "logistic", data, None)
+
+
+def gaussian_process(suite: Path, points: int = 200) -> Posterior:
+    rng = np.random.default_rng(points)
+    x = np.sort(rng.uniform(0, 20, points))
+    y = rng.normal(np.sin(x) + 0.5 * np.cos(2.3 * x), 0.3)
+    return _write(suite / f"process_{points}", "process", {"N": points, "x": x, "y": y}, None)
+
+
+def predation(suite: Path, years: int = 12) -> Posterior:
+    def change(_: float, n: Floats) -> list[float]:
+        return [(0.6 - 0.5 * n[1]) * n[0], (0.7 * n[0] - 0.8) * n[1]]
+
+    year = np.arange(0.5, years, 0.5)
+    numbers = solve_ivp(change, (0, years), [2, 0.5], t_eval=year, rtol=1e-9).y.T
+    counted = np.random.default_rng(years).lognormal(np.log(numbers), 0.25)
+    return _write(suite / "predation", "predation", {"N": len(year), "year": year, "counted": counted}, None)
 
 
 def _funnel(folder: Path, order: Any, shift: Floats, scale: Floats) -> Posterior:
