@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from unfunnel.diagnostics.findings import SamplingWarning
-from unfunnel.errors import InputError, import_extra
+from unfunnel.errors import InputError
 from unfunnel.models.pymc.load import from_pymc
+from unfunnel.models.pymc.results import as_pymc_has_it
 from unfunnel.run.sampling import sample_and_judge
 from unfunnel.run.settings import Request
 
@@ -54,7 +55,6 @@ def sample(
     Returns:
         What `pm.sample` would: an `xarray.DataTree`, or with PyMC 5 an `arviz.InferenceData`.
     """
-    pm = import_extra("pymc", "pymc")
     options = dict(idata_kwargs or {})
     log_likelihood = options.pop("log_likelihood", False)
     if options or not isinstance(log_likelihood, bool):
@@ -80,12 +80,7 @@ def sample(
     )
     if compute_convergence_checks and not verdict.ok:
         warnings.warn(str(verdict), SamplingWarning, stacklevel=2)
-    if pm.__version__.startswith("5."):
-        groups = {name: node.to_dataset() for name, node in fit.children.items()}
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # that some groups are not in ArviZ's schema
-            return import_extra("arviz", "pymc").InferenceData(attrs=fit.attrs, **groups)
-    return fit
+    return as_pymc_has_it(fit)
 
 
 def _by_name(values: Mapping[Any, Any] | None) -> dict[str, Any]:

@@ -34,10 +34,15 @@ def line():
     return model
 
 
-def test_the_readmes_switch_for_pymc(line):
+def test_the_readmes_switch_for_pymc(line, tmp_path):
     fit = run_readme("unfunnel.pymc", {"model": line})["fit"]
     assert float(fit.posterior["mean"].mean()) == pytest.approx(1.5, abs=0.06)
     assert type(fit).__name__ == ("InferenceData" if pm.__version__.startswith("5.") else "DataTree")
+    model = uf.from_pymc(line)
+    uf.save(fit, tmp_path / "fit.nc")
+    assert uf.diagnose(fit).ok and uf.diagnose(uf.load(tmp_path / "fit.nc")).ok
+    assert uf.generate(model, fit).posterior_predictive["y"].shape == (4, 1000, 3)
+    assert uf.sample(model, seed=1, tuning=fit).attrs["n_warmup"] < fit.attrs["n_warmup"]
 
 
 def test_pm_samples_keywords(line):
@@ -127,7 +132,7 @@ def test_bambis_predict_gives_back_the_models_own_mean(rows, formulas, options):
         {each.name: (("chain", "draw", *each.dims), values[each.name][None]) for each in drawn}
     )
     labels = {dim: model.coords.get(dim, range(size)) for dim, size in posterior.sizes.items()}
-    fit = xr.DataTree.from_dict({"posterior": posterior.assign_coords(labels)})
+    fit = model.presented(xr.DataTree.from_dict({"posterior": posterior.assign_coords(labels)}))
     source.predict(fit)
     names = [name for name in ("mu", "centre", "sigma", "p") if name in fit.posterior and name not in values]
     wanted = uf.from_pymc(source.backend.model).constrain(positions, names, 0)

@@ -23,6 +23,11 @@ def group(fit: xr.DataTree, name: str) -> xr.Dataset | None:
     return fit.children[name].to_dataset() if name in fit.children else None
 
 
+def as_tree(fit: Any) -> Any:
+    """With PyMC 5 a result is an `arviz.InferenceData`."""
+    return fit.to_datatree() if hasattr(fit, "to_datatree") else fit
+
+
 def posterior_of(fit: xr.DataTree) -> xr.Dataset:
     """The `posterior` group. Anything that is no sampler's result is refused."""
     if not isinstance(fit, xr.DataTree):

@@ -7,7 +7,7 @@ import numpy as np
 import xarray as xr
 
 from unfunnel.arrays import Floats, Integers
-from unfunnel.diagnostics.columns import Columns, group, posterior_of, statistic
+from unfunnel.diagnostics.columns import Columns, as_tree, group, posterior_of, statistic
 from unfunnel.errors import InputError
 from unfunnel.maps.map import Map, read_map
 from unfunnel.models.contract import Model
@@ -62,7 +62,7 @@ def model_of(fit: xr.DataTree, model: Model) -> Model:
 
 def thinned_sample(fit: xr.DataTree, model: Model | None = None) -> Sample | None:
     """The sample that a result keeps. Failing that, one made with the model; failing that, None."""
-    posterior_of(fit)
+    posterior_of(fit := as_tree(fit))
     if model is not None:
         model = model_of(fit, model)
     stored = group(fit, "unconstrained")

@@ -6,7 +6,7 @@ import numpy as np
 import xarray as xr
 
 from unfunnel.cores import usable_cores
-from unfunnel.diagnostics.columns import json_attribute
+from unfunnel.diagnostics.columns import as_tree, json_attribute
 from unfunnel.diagnostics.facts import Facts, gather
 from unfunnel.diagnostics.findings import Finding, Verdict, counted
 from unfunnel.diagnostics.funnels import funnel_findings, layer_findings
@@ -25,7 +25,7 @@ def diagnose(fit: xr.DataTree, model: Model | None = None) -> Verdict:
     A result of `unfunnel.sample` needs no model. Another sampler's needs it for the checks that use
     gradients: funnels, unidentified directions and bias. Draws that do not fit it are refused.
     """
-    return diagnose_on_cores(fit, model, None)
+    return diagnose_on_cores(as_tree(fit), model, None)
 
 
 def diagnose_on_cores(fit: xr.DataTree, model: Model | None, cores: int | None) -> Verdict:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import xarray as xr
 
-from unfunnel.diagnostics.columns import posterior_of
+from unfunnel.diagnostics.columns import as_tree, posterior_of
 from unfunnel.errors import InputError, RunError
 from unfunnel.files.staging import check_writable, reason
 from unfunnel.files.stan_reader import chain_files, read_stan_csv
@@ -38,7 +38,7 @@ def save(fit: xr.DataTree, path: AnyPath) -> None:
     What is already at `path` is replaced only once the new version is whole. Stan CSV keeps only the
     draws and their statistics, and `fit.csv` stands for `fit_1.csv`, `fit_2.csv` and so on.
     """
-    posterior_of(fit)
+    posterior_of(fit := as_tree(fit))
     file = Path(path).expanduser()
     write = checked_format(file).write
     try:

@@ -127,6 +127,10 @@ class Model(ABC):
         """The model that a run with this seed samples. It differs only if set-up draws random numbers."""
         return self
 
+    def presented(self, fit: Any) -> Any:
+        """A result as `sample` and `resume` return it, for a library that cannot read the tree."""
+        return fit
+
     def random_start(self, rng: np.random.Generator, spread: float = 1.0) -> Floats:
         """A position to try a chain from, on the main thread. A `spread` under 1 draws it closer in."""
         return spread * rng.uniform(-START_RADIUS, START_RADIUS, self.dim)

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import xarray as xr
 
-from unfunnel.diagnostics.columns import group, posterior_of
+from unfunnel.diagnostics.columns import as_tree, group, posterior_of
 from unfunnel.diagnostics.sample import model_of
 from unfunnel.errors import InputError
 from unfunnel.models.contract import Model, Variable
@@ -32,6 +32,7 @@ def generate(model: Model, fit: xr.DataTree, *, seed: int | None = None) -> xr.D
         fit: A result that holds all those parameters, ours or another sampler's.
         seed: Fixes the random values. Without one, a seed is chosen and kept in `attrs["generate_seed"]`.
     """
+    fit = as_tree(fit)
     posterior, model = posterior_of(fit), model_of(fit, model)
     seed = random_seed() if seed is None else seed
     check_count("seed", seed, 0)

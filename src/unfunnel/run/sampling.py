@@ -95,7 +95,7 @@ def sample(
         SamplingWarning: Once, when `diagnose` finds that the draws should not be trusted.
     """
     given = locals()
-    return _with_warning(*sample_and_judge(model, Request(*(given[name] for name in Request._fields))))
+    return _with_warning(model, *sample_and_judge(model, Request(*(given[name] for name in Request._fields))))
 
 
 def resume(
@@ -122,7 +122,7 @@ def resume(
     request = Request(
         until_ess=until_ess, max_seconds=max_seconds, cores=cores, executor=executor, progress=progress
     )
-    return _with_warning(*resume_and_judge(store, model, draws, request))
+    return _with_warning(model, *resume_and_judge(store, model, draws, request))
 
 
 def sample_and_judge(model: Model, request: Request) -> tuple[xr.DataTree, Verdict]:
@@ -199,7 +199,7 @@ def verdict_on(fit: xr.DataTree, on_disk: bool, cores: int | None, stop: Stop) -
         return Verdict((Finding("partial", (), f"{text} `diagnose` checks the draws.", ok=False),))
 
 
-def _with_warning(fit: xr.DataTree, verdict: Verdict) -> xr.DataTree:
+def _with_warning(model: Model, fit: xr.DataTree, verdict: Verdict) -> xr.DataTree:
     if not verdict.ok:
         warnings.warn(str(verdict), SamplingWarning, stacklevel=3)
-    return fit
+    return model.presented(fit)

@@ -7,6 +7,7 @@ import numpy as np
 import xarray as xr
 
 from unfunnel.arrays import Floats
+from unfunnel.diagnostics.columns import as_tree
 from unfunnel.diagnostics.sample import rows_of, thinned_sample
 from unfunnel.errors import InputError
 from unfunnel.kernel.chain import state_of
@@ -29,7 +30,7 @@ class Earlier(NamedTuple):
 
 
 def read_earlier(fit: Any, model: Model, chains: int) -> Earlier:
-    sample = thinned_sample(fit) if isinstance(fit, xr.DataTree) else None
+    sample = thinned_sample(fit) if isinstance(as_tree(fit), xr.DataTree) else None
     if sample is None or sample.map is None:
         raise InputError(
             "`tuning` must be an earlier result of `unfunnel.sample`, with its `map` and `unconstrained` "

@@ -9,7 +9,7 @@ import numpy as np
 import xarray as xr
 
 from unfunnel.arrays import Floats
-from unfunnel.diagnostics.columns import Columns
+from unfunnel.diagnostics.columns import Columns, as_tree
 from unfunnel.diagnostics.findings import Finding, SamplingWarning, Verdict, counted, joined, wrapped
 from unfunnel.diagnostics.sample import Sample, model_of, rows_of, thinned_sample
 from unfunnel.diagnostics.verdict import diagnose
@@ -78,7 +78,7 @@ def evidence(model: Model, fit: xr.DataTree, *, seed: int | None = None) -> Evid
     Warns:
         SamplingWarning: When the draws or the error bar cannot be trusted, or a prior is seen to be flat.
     """
-    found = weigh(model, fit, seed)
+    found = weigh(model, as_tree(fit), seed)
     if not found.ok:
         warnings.warn(str(found), SamplingWarning, stacklevel=2)
     return found

@@ -15,6 +15,7 @@ from unfunnel.models.contract import Variable
 from unfunnel.models.labels import Coords
 from unfunnel.models.pymc.model import PymcModel
 from unfunnel.models.pymc.program import Arrays, Data, Source
+from unfunnel.models.pymc.results import as_pymc_has_it
 from unfunnel.models.recipes import pickled_by_value
 
 #: For each intercept, the means of the columns of each term that was centred.
@@ -71,6 +72,9 @@ class BambiModel(PymcModel):
             for name, value in values.items()
         }
         return super().positions_of(self._shifted(plain, 1))
+
+    def presented(self, fit: Any) -> Any:
+        return as_pymc_has_it(fit)
 
     def _shifted(self, values: Arrays, sign: int) -> Arrays:
         shifted = dict(values)
