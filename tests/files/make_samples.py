@@ -1,6 +1,6 @@
 """Write the small files that the tests keep of the current formats: python tests/files/make_samples.py
 
-Those of earlier versions stay as they are.
+Those of earlier versions stay as they are. `folder_v1_in_warm_up` got Ctrl-C after its fourth round.
 """
 
 import shutil

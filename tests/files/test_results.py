@@ -50,6 +50,14 @@ def test_each_version_opens_whole(version):
 
 
 @pytest.mark.parametrize("version", [1, 2])
+def test_each_version_serves_as_tuning(version, seed):
+    earlier = uf.load(VERSION_1.with_name(f"version_{version}") / "schools.nc")
+    fit = uf.sample(uf.targets.eight_schools(), tuning=earlier, seed=seed)
+    assert json.loads(fit.attrs["stages"])[0]["name"] == "recheck"
+    assert float((fit.posterior.tau < 0.5).mean()) == pytest.approx(0.101, abs=0.03)
+
+
+@pytest.mark.parametrize("version", [1, 2])
 @pytest.mark.parametrize("name", ["schools.csv", "schools.zarr"])
 def test_each_version_holds_the_same_draws_in_the_other_formats(version, name, tmp_path):
     folder = shutil.copytree(VERSION_1.with_name(f"version_{version}"), tmp_path / "copy")

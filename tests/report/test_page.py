@@ -7,6 +7,7 @@ import xarray as xr
 
 import unfunnel as uf
 from unfunnel.cli import main
+from unfunnel.report.stages import stages_of
 
 pytestmark = pytest.mark.filterwarnings("ignore::unfunnel.SamplingWarning")
 
@@ -41,6 +42,17 @@ def report(tmp_path):
 @pytest.fixture(scope="module")
 def fit():
     return uf.sample(uf.targets.funnel(), 500, seed=1)
+
+
+def test_the_stages_of_warm_up_are_listed_and_drawn_unless_they_are_damaged(report, fit):
+    pytest.importorskip("matplotlib")
+    page = report(fit)
+    places = [page.text.rindex(words) for words in ("optimise", "settle", "window", "freeze")]
+    assert places == sorted(places) and "affine, funnels" in page.text
+    assert "Warm-up: Fisher divergence against gradients so far" in page.images
+    damaged = fit.copy()
+    damaged.attrs["stages"] = '[{"name": 1}]'
+    assert stages_of(damaged) == []
 
 
 def test_without_the_extra_it_has_the_verdict_first_and_the_tables(report, fit, monkeypatch):

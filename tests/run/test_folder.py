@@ -281,3 +281,14 @@ def test_a_folder_of_each_version_resumes(version, tmp_path):
     after = uf.resume(tmp_path, uf.targets.funnel(3), 2000)
     assert_prefix(before, after)
     assert float(after["posterior"]["y"].std()) == pytest.approx(3, rel=0.2)
+    tuned = uf.sample(uf.targets.funnel(3), 20, tuning=before, seed=1)
+    assert tuned.attrs["n_warmup"] < before.attrs["n_warmup"]
+
+
+def test_a_folder_of_version_1_that_was_stopped_in_warm_up_resumes(tmp_path):
+    shutil.unpack_archive(Path(__file__).with_name("folder_v1_in_warm_up.tar.gz"), tmp_path, filter="data")
+    assert len(list(tmp_path.rglob("000*.npz"))) == 4
+    resumed = uf.resume(tmp_path, uf.targets.funnel(3))
+    fresh = uf.sample(uf.targets.funnel(3), 500, chains=2, seed=1)
+    assert resumed["posterior"].equals(fresh["posterior"])
+    assert resumed.attrs["partial"] == 0

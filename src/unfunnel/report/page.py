@@ -16,7 +16,7 @@ from unfunnel.diagnostics.geometry import Curvature, geometry
 from unfunnel.diagnostics.sample import Sample, thinned_sample
 from unfunnel.errors import MissingExtraError, UnfunnelError
 from unfunnel.models.contract import Model
-from unfunnel.report import markup
+from unfunnel.report import markup, stages
 from unfunnel.report.pictures import Pictures
 from unfunnel.report.table import HEADINGS, describe_run, table_of, unread_note
 from unfunnel.run.result import package_version
@@ -42,6 +42,7 @@ def page(fit: xr.DataTree, verdict: Verdict, model: Model | None, unread: list[s
             "Funnels": [pictures.funnel(sample, each) for each in funnels] if pictures and sample else [],
             "Curvature": list(_curvature(fit, model, _along(verdict, sample, scales), pictures)),
             "Chains": list(_chains(fit, scales, pictures)) if pictures else [],
+            "Warm-up": list(_warm_up(fit, pictures)),
             "The run": list(_settings(fit)),
         }
     template = importlib.resources.files(__package__).joinpath("page.html").read_text(encoding="utf-8")
@@ -144,6 +145,13 @@ def _chains(fit: xr.DataTree, scales: list[str], pictures: Pictures) -> Iterator
         "and rank curves should look alike."
     )
     yield from pictures.chains(fit, scales)
+
+
+def _warm_up(fit: xr.DataTree, pictures: Pictures | None) -> Iterator[str]:
+    if found := stages.stages_of(fit):
+        yield stages.table(found)
+        if pictures and any(stage.divergence is not None for stage in found):
+            yield pictures.warm_up(found)
 
 
 def _settings(fit: xr.DataTree) -> Iterator[str]:

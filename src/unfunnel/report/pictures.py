@@ -15,7 +15,7 @@ from unfunnel.diagnostics.geometry import Geometry
 from unfunnel.diagnostics.sample import Sample
 from unfunnel.errors import import_extra
 from unfunnel.maps.layer import Funnel
-from unfunnel.report import markup, plots, traces
+from unfunnel.report import markup, plots, stages, traces
 from unfunnel.report.table import worst_first
 
 _DOTS_PER_INCH = 180
@@ -94,6 +94,9 @@ class Pictures:
                 [self._image(traces.energy(energy, self._panel(_STRIP_INCHES)), "Energy plot of the chains")],
                 "Transitions much narrower than the marginal energy explore the tails slowly.",
             )
+
+    def warm_up(self, found: list[stages.Stage]) -> str:
+        return markup.figure([self._image(stages.draw(found, self._panel(_STRIP_INCHES)))], stages.CAPTION)
 
     def _panel(self, inches: tuple[float, float] = plots.PANEL_INCHES) -> Any:
         (width, height), (left, bottom, right, top) = inches, _MARGIN_INCHES
