@@ -24,7 +24,13 @@ def stages_of(fit: xr.DataTree) -> list[Stage]:
     """There are none in a result of version 1, or of another sampler."""
     try:
         return [
-            Stage(str(name), int(transitions), int(gradients), divergence and float(divergence), [*map(str, layers)])
+            Stage(
+                str(name),
+                int(transitions),
+                int(gradients),
+                divergence and float(divergence),
+                [*map(str, layers)],
+            )
             for name, transitions, gradients, divergence, layers in (
                 Stage(**fields) for fields in json_attribute(fit, "stages", list) or ()
             )
@@ -35,7 +41,13 @@ def stages_of(fit: xr.DataTree) -> list[Stage]:
 
 def table(stages: list[Stage]) -> str:
     rows = (
-        (name, f"{transitions:,}", f"{gradients:,}", "" if misfit is None else f"{misfit:.2g}", ", ".join(layers))
+        (
+            name,
+            f"{transitions:,}",
+            f"{gradients:,}",
+            "" if misfit is None else f"{misfit:.2g}",
+            ", ".join(layers),
+        )
         for name, transitions, gradients, misfit, layers in stages
     )
     return markup.table(("Transitions", "Gradients", "Divergence", "Layers"), rows, "numbers")
