@@ -142,6 +142,13 @@ def test_a_large_correlation_matrix_finds_a_start(size, seeds):
         assert_allclose(correlations.std(axis=(0, 1)), 0.137, rtol=0.35)
 
 
+def test_no_chain_starts_where_the_density_is_mostly_rounding():
+    model = uf.from_stan(code="parameters { corr_matrix[30] R; } model { R ~ lkj_corr(2); }")
+    evaluate, move = model.evaluator(), 1e-6 * np.random.default_rng(0).normal(size=model.dim)
+    for position, gradient, (log_density,) in find_start(model, evaluate, 1, [None] * 4, None).sites:
+        assert evaluate(position + move)[0] == pytest.approx(log_density + gradient @ move, abs=0.01)
+
+
 def test_a_local_of_transformed_data_is_not_read_for_a_later_variable():
     model = uf.from_stan(
         code="""transformed data { real s = 0; for (i in 1:2) { int j = 3, k = 4; real beta = beta(1, 1);

@@ -83,3 +83,30 @@ def test_each_print_is_shown_a_bounded_number_of_times(declaration, capsys):
             20,
             2,
         ]
+
+
+@pytest.mark.parametrize(
+    ("statement", "entry", "words"),
+    [("target += -dot_self(a[1] * y);", float("nan"), "`y[2]` is nan"), ("y ~ lognormal(a[1], 1);", 0, "")],
+)
+def test_a_density_that_is_never_finite_names_its_line(statement, entry, words):
+    code = HEAD + f"model {{\n a ~ normal(0, 1);\n {statement}\n target += 1; }}"
+    message = failure_of(code, DATA | {"y": [1, entry, 3, 4, 5]})
+    assert f"line 7, `{statement}`" in message and words in message
+
+
+def test_a_generated_quantity_of_the_wrong_size_is_refused():
+    message = failure_of(HEAD + "generated quantities { array[N] real z = normal_rng(a, 1); }")
+    assert "`z` with a size of 5" in message and "of size 2" in message
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "parameters { row_stochastic_matrix[2, 3] m; }",
+        "parameters { column_stochastic_matrix[2, 3] m; }",
+        'parameters { real a; } model { if (a > 1) fatal_error("far"); }',
+    ],
+)
+def test_what_else_the_manual_says_stanli_cannot_run(code):
+    assert "BridgeStan" in failure_of(code)

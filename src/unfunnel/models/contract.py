@@ -147,6 +147,10 @@ class Model(ABC):
         """The parameters that can be seen to have no prior."""
         return []
 
+    def failing_statement(self, positions: Sequence[Floats]) -> str:
+        """A sentence on where in its text the density stops being finite at all these positions, if known."""
+        return ""
+
     def inputs(self) -> Mapping[str, NDArray[Any]]:
         """All the data that have names."""
         return self.data

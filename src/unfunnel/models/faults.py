@@ -15,12 +15,14 @@ _STARTS = 10
 
 
 def blamed_data(model: Model, positions: Sequence[Floats]) -> str:
-    """Sentences on the first term that fails at all these positions, and on any input that is NaN."""
-    return "".join(next(found, "") for found in (_terms(model, positions), _inputs(model)))
+    """Sentences on the first statement or term that fails at all these positions, and on any NaN input."""
+    positions = positions[:: max(1, len(positions) // _STARTS)]
+    found = _terms(model, positions), _inputs(model)
+    return model.failing_statement(positions) + "".join(next(each, "") for each in found)
 
 
 def _terms(model: Model, positions: Sequence[Floats]) -> Iterator[str]:
-    terms = [model.terms(position) for position in positions[:: max(1, len(positions) // _STARTS)]]
+    terms = [model.terms(position) for position in positions]
     for name in terms[0]:
         failing = np.all([~np.isfinite(each[name]) for each in terms], axis=0)
         if failing.any():
@@ -38,7 +40,8 @@ def _inputs(model: Model) -> Iterator[str]:
     for name, values in model.inputs().items():
         if values.dtype.kind == "f" and (failing := ~np.isfinite(values)).any():
             index = _first(failing)
-            yield f"The data entry `{entry_name(name, index)}` is {values[index]}{_others(failing)}. "
+            entry = entry_name(name, index, model.first_index)
+            yield f"The data entry `{entry}` is {values[index]}{_others(failing)}. "
 
 
 def _first(failing: NDArray[Any]) -> tuple[Any, ...]:

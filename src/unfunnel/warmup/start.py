@@ -18,6 +18,9 @@ _SPREADS = (1.0,) * 100 + tuple(0.5**halvings for halvings in range(1, 11) for _
 #: The spread at which a gradient that seems wrong is tried again, since rounding is mildest near the default.
 _CALM_SPREAD = 0.1
 
+# A relative move of the first size redraws the rounding, which must stay under the second share of the whole.
+_NUDGE, _NOISE = 1e-13, 1e-7
+
 # The check moves each coordinate so as to change the log density by about one step.
 _LEAST_STEP = 1e-6
 _STEP_SHARE = 1e-11  # which keeps the change 50,000 times the rounding of the log density
@@ -44,12 +47,17 @@ def first_site(
     init: Mapping[str, ArrayLike] | None,
 ) -> Site:
     """A point with a finite density and gradient: `init`, with random values for what it leaves out."""
-    tried, rejected_before = [], evaluator.rejections
+    tried, rejected_before, rough = [], evaluator.rejections, None
     for position in _positions(model, rng, init):
         log_density, gradient = probe(position)
         if np.isfinite(log_density) and np.isfinite(gradient).all():
-            return Site(np.array(position, dtype=np.float64), gradient, np.array([log_density]))
+            site = Site(np.array(position, dtype=np.float64), gradient, np.array([log_density]))
+            if init is not None or _is_smooth(probe, site):
+                return site
+            rough = site
         tried.append(position)
+    if rough:
+        return rough
     said = ""
     if evaluator.rejections - rejected_before == len(tried):
         error, before = evaluator.error(), evaluator.rejections
@@ -74,6 +82,12 @@ def first_site(
         f"unconstrained scale, and at each {fault}. {blame}{remedy} starting values with `init`, "
         "or declare the parameters' bounds."
     )
+
+
+def _is_smooth(probe: Probe, site: Site) -> bool:
+    """Where a matrix is nearly singular the density is finite but mostly rounding, and no chain can leave."""
+    log_density = site.log_density[0]
+    return bool(abs(probe(site.position * (1 + _NUDGE))[0] - log_density) < _NOISE * (1 + abs(log_density)))
 
 
 def _positions(

@@ -37,7 +37,7 @@ def set_up_error(source: Source, arrays: Arrays, error: SetUpError, fails: Fails
     if error.reason.startswith("stanli MIR check"):  # a broken constraint, whose variable it names
         return InputError(f"Stan cannot set the model up with this data: {reason}.")
     if _STAGE.match(error.reason) and not _MISTAKE.search(reason):
-        where = _line(source, _failing_end(source, fails))
+        where = failing_line(source, fails)
         return InputError(
             f"stanli, which runs Stan programs here, cannot run this valid program{where}. "
             f"It said: {reason}. {BRIDGESTAN}"
@@ -74,6 +74,11 @@ def integer_divisions(source: Source) -> Iterator[str]:
                 f"The Stan program divides integers{_line(source, place)}, which rounds towards zero. "
                 "Make one side real, or write `%/%` if you mean it."
             )
+
+
+def failing_line(source: Source, fails: Fails) -> str:
+    """Words for the middle of a sentence, on the first statement after which the program fails."""
+    return _line(source, _failing_end(source, fails))
 
 
 def _failing_end(source: Source, fails: Fails) -> int | None:

@@ -13,7 +13,7 @@ from unfunnel.models.contract import Model
 from unfunnel.models.digests import digest
 from unfunnel.models.labels import Coords
 from unfunnel.models.refusals import check_new_data
-from unfunnel.models.stan.blame import BRIDGESTAN, explained, set_up_error
+from unfunnel.models.stan.blame import BRIDGESTAN, explained, failing_line, set_up_error
 from unfunnel.models.stan.columns import Output
 from unfunnel.models.stan.data import Arrays, Data, as_json, conform, known_lengths, read_data, with_shape
 from unfunnel.models.stan.handles import Recipe, SetUpError, build_handle, compile_once
@@ -78,6 +78,22 @@ class ProgramModel(StanModel):
 
     def fingerprint(self) -> str:
         return digest(b"", self._compiled.mir_as_written, self._recipe.data, self._recipe.seed)
+
+    def inputs(self) -> Arrays:
+        return self._arrays
+
+    def failing_statement(self, positions: Sequence[Floats]) -> str:
+        def fails(mir: str) -> bool:
+            with contextlib.suppress(SetUpError, RuntimeError):
+                handle = build_handle(self._recipe._replace(program=mir))
+                found = (
+                    handle.log_density_gradient(each[: handle.param_unc_num()].copy()) for each in positions
+                )
+                return not any(np.isfinite(log_density) for log_density, _ in found)
+            return False
+
+        where = failing_line(self._compiled.source, fails)
+        return where and f"It stops being finite{where}. "
 
     def _explained(self, reason: str, position: Floats) -> str:
         def fails(mir: str) -> bool:
@@ -155,8 +171,19 @@ def _declared_outputs(
             if 0 not in shapes.get(declaration, [0]):
                 raise _beyond_stanli(declaration)
             output = found.get(name) or Output(shapes[declaration], np.empty(0, np.int64), block)
+            _check_size(declaration, output.shape, arrays)
             outputs[name] = output._replace(is_integer=declaration.type == "int")
     return outputs
+
+
+def _check_size(declaration: Declaration, shape: tuple[int, ...], arrays: Arrays) -> None:
+    """In generated quantities, stanli lets a variable take the size of whatever is assigned to it."""
+    for declared, found in zip(known_lengths(declaration, arrays), shape, strict=False):
+        if declared not in (None, found):
+            raise InputError(
+                f"The Stan program declares `{declaration.name}` with a size of {declared}, but gives it a "
+                f"value of size {found}."
+            )
 
 
 def _shapes(
