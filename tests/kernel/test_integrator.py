@@ -90,13 +90,13 @@ def test_the_rule_on_walls_treats_both_directions_alike(monkeypatch):
     """Every way that the coarser levels can end, forwards and backwards, below a smooth fourth level."""
     smooth, rough, wall = integrator._SMOOTH, integrator._ROUGH, integrator._WALL
     endings = {}
-    monkeypatch.setattr(integrator, "_MOST_WALLS", 2)
+    settings = REFINED._replace(most_walls=2)
     monkeypatch.setattr(integrator, "_cross", lambda *given: (endings[given[-2]][given[-1]], 0.0))
     seen = set()
     for there, back in itertools.product(itertools.product([smooth, rough, wall], repeat=3), repeat=2):
         endings.update({1: [*there, smooth], -1: [*back, smooth]})
         if smooth not in there:
-            step, reverse = (integrator.refined_step(None, REFINED, 0, 0, 0, size) for size in (1, -1))
+            step, reverse = (integrator.refined_step(None, settings, 0, 0, 0, size) for size in (1, -1))
             assert (step.outcome == TAKEN) == (reverse[:2] == (TAKEN, 3) and there.count(wall) < 2)
             assert (step.outcome == DIVERGED) == (there.count(wall) >= 2)
             seen.add(step.outcome)

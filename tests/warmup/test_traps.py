@@ -6,6 +6,7 @@ from scipy import stats
 from warmup.judging import QUIET, assert_quantiles, findings
 
 import unfunnel as uf
+from unfunnel.diagnostics.convergence import mixing
 
 pytestmark = QUIET
 
@@ -25,12 +26,24 @@ def test_a_start_deep_in_a_neck_with_almost_no_gradient(seed):
     assert fit.attrs["n_gradients"] < 50_000
 
 
-def test_an_undeclared_bound_costs_no_more_than_under_classical_nuts(seed):
-    code = """data { vector[5] y; } parameters { real a; real<lower=0> s; }
-    model { s ~ uniform(0, 1.5); y ~ normal(a, s); }"""
-    model = uf.from_stan(code=code, data={"y": [1, 2, 0.5, 3, 1.5]})
-    ours, theirs = (uf.sample(model, method=method, seed=seed) for method in (None, uf.NUTS()))
-    assert ours.attrs["n_gradients"] < 1.5 * theirs.attrs["n_gradients"]
+@pytest.mark.parametrize(
+    "code",
+    [
+        """transformed data { vector[5] y = [1, 2, 0.5, 3, 1.5]'; } parameters { real a; real<lower=0> s; }
+        model { s ~ uniform(0, 1.5); y ~ normal(a, s); }""",
+        "parameters { real s; vector[5] z; } model { s ~ exponential(1); z ~ normal(s, 1); }",
+    ],
+    ids=["cut short", "flat up to the wall"],
+)
+def test_an_undeclared_bound_is_named_and_costs_no_more_than_under_classical_nuts(code, seed):
+    model, costs = uf.from_stan(code=code), []
+    for method in uf.NUTS(), None:
+        fits = [uf.sample(model, method=method, seed=seed + run) for run in range(5)]
+        sizes = [mixing(fit["posterior"]["s"].values[..., None]).ess[0] for fit in fits]
+        costs.append(np.median([fit.attrs["n_gradients"] for fit in fits] / np.array(sizes)))
+    assert costs[1] < costs[0]
+    (bound,) = findings(fits[np.argmax(sizes)], "bound")
+    assert bound.parameters == ("s",) and "undeclared bound on `s`" in bound.message
 
 
 @pytest.mark.parametrize("weight", [0.5, 0.999])

@@ -16,6 +16,7 @@ from unfunnel.diagnostics.ridges import ridge_findings
 from unfunnel.diagnostics.stein import bias_findings
 from unfunnel.diagnostics.tails import heavy_tail_findings
 from unfunnel.diagnostics.transitions import depth_findings, divergence_findings, energy_findings
+from unfunnel.diagnostics.walls import wall_findings
 from unfunnel.models.contract import Model
 
 
@@ -66,6 +67,10 @@ def _geometry_findings(facts: Facts, troubled: bool) -> Iterator[Finding]:
         message = "These draws hold no gradients. Give the model too, to look for funnels, ridges and bias."
         if not any(finding.kind == "simulated" for finding in _run_findings(facts)):
             yield Finding("no_model", (), message, ok=True)
+        return
+    if walls := list(wall_findings(facts)):
+        # The other checks assume that the density fades away at its edges.
+        yield from walls
         return
     funnels = list(funnel_findings(facts, facts.sample, troubled))
     yield from funnels

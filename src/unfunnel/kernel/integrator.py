@@ -9,26 +9,25 @@ from unfunnel.kernel.system import System, energy, evaluate, view
 
 # How a step ended.
 TAKEN, DIVERGED, IRREVERSIBLE = range(3)
-# How one level of refinement ended.
+# How one try at a step, in some number of parts, ended.
 _SMOOTH, _ROUGH, _WALL = range(3)
-# A hard wall fails at every level, so stop halving once this many levels have run into one.
-_MOST_WALLS = 5
 
 
 class Integrator(NamedTuple):
     """`fitted` is 1 for the leapfrog that is exact on a standard normal, and 0 for the textbook's.
 
     A step is halved, at most `max_halvings` times, until the energy along it spans `tolerance` or less.
+    No halving passes a hard wall, but an overflow looks like one. So it is given up once `most_walls` tries
+    have met a point of no density.
     """
 
     fitted: float
     tolerance: float
     max_halvings: int
+    most_walls: int = 5
 
 
 class Step(NamedTuple):
-    """A step that diverged at a wall has the energy just short of it. After other divergences it is NaN."""
-
     outcome: int
     halvings: int
     energy: float
@@ -58,10 +57,9 @@ def _cross(
     parts = 1 << halvings
     lowest = highest = reached = energy(source)
     for part in range(parts):
-        before = reached if part else math.nan
         reached = leapfrog(system, target if part else source, target, size / parts, integrator.fitted)
         if not math.isfinite(reached):
-            return _WALL, before
+            return _WALL, math.nan
         lowest, highest = min(lowest, reached), max(highest, reached)
         if highest - lowest > integrator.tolerance:
             return _ROUGH, math.nan
@@ -70,18 +68,18 @@ def _cross(
 
 @hot_and_shared
 def _coarsest_smooth(
-    system: System, integrator: Integrator, source: Floats, target: Floats, size: float, levels: int
+    system: System, integrator: Integrator, source: Floats, target: Floats, size: float, tries: int
 ) -> Step:
-    """Try the first `levels` levels in turn. `halvings` is the level at which the search stopped."""
-    walls, reached = 0, math.nan
-    for halvings in range(levels):
+    """Try ever more halvings, fewer than `tries`. The step has those at which the search stopped."""
+    walls = 0
+    for halvings in range(tries):
         ending, reached = _cross(system, integrator, source, target, size, halvings)
         if ending == _SMOOTH:
             return Step(TAKEN, halvings, reached)
         walls += ending == _WALL
-        if walls == _MOST_WALLS:
-            return Step(DIVERGED, halvings, reached)
-    return Step(DIVERGED, levels, reached)
+        if walls == integrator.most_walls:
+            return Step(DIVERGED, halvings, math.nan)
+    return Step(DIVERGED, tries, math.nan)
 
 
 @hot
@@ -94,6 +92,6 @@ def refined_step(
         return Step(DIVERGED, min(step.halvings, integrator.max_halvings), step.energy)
     if step.halvings == 0:
         return step
-    # Going back, the search must get as far as the same level, or it would not return here.
+    # Going back, the search must get as far as the same halvings, or it would not return here.
     back = _coarsest_smooth(system, integrator, target, spare, -size, step.halvings)
     return step if back.halvings == step.halvings else Step(IRREVERSIBLE, step.halvings, step.energy)

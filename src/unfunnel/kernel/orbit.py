@@ -78,9 +78,8 @@ def acceptance(rise: float) -> tuple[float, float]:
 
 @hot
 def smoothness(step: Step, first_energy: float) -> float:
-    """A step that needed refinement counts for nothing. One that met a wall counts for the way there, since
-    no step is short enough to pass."""
-    counts = math.isfinite(step.energy) if step.outcome == DIVERGED else step.halvings == 0
+    """A step that needed refinement, or that diverged, counts for nothing."""
+    counts = step.outcome != DIVERGED and step.halvings == 0
     return acceptance(step.energy - first_energy)[1] if counts else 0.0
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from unfunnel.jit import hot
-from unfunnel.kernel.integrator import TAKEN
+from unfunnel.kernel.integrator import DIVERGED, TAKEN
 from unfunnel.kernel.orbit import (
     BACKWARD,
     CURRENT,
@@ -16,7 +16,6 @@ from unfunnel.kernel.orbit import (
     acceptance,
     coin,
     recorded_step,
-    smoothness,
 )
 from unfunnel.kernel.system import System
 from unfunnel.kernel.vectors import copy
@@ -46,7 +45,9 @@ def timed_orbit(
         step = recorded_step(system, orbit, work, record, source, target, record.step_size)
         # Proposing the point reached so far would bias the draws.
         if step.outcome != TAKEN:
-            record.smoothness = smoothness(step, record.energy) * (unrefined + 1) / record.whole_steps
+            # No step is short enough to pass a wall, so the way there counts.
+            if step.outcome == DIVERGED and step.halvings < orbit.integrator.max_halvings:
+                record.smoothness = acceptance(rise)[1] * unrefined / record.whole_steps
             return
         rise = step.energy - record.energy
         unrefined += step.halvings == 0

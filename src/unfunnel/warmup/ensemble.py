@@ -37,6 +37,8 @@ _WINDOW_REACH, _LARGEST_GAIN = 20, 1.5
 _LAST_TRANSITIONS, _TRIAL_TRANSITIONS = 30, 80
 # Beyond this many gradients for each effective draw, a learned map must prove itself against a plain one.
 _POOR_COST = 60.0
+# The plain map's trees go no deeper on trial, which bounds what a lost trial costs.
+_DEEPEST_RIVAL = 8
 # Fewer probes than this are not worth a job of their own.
 _PROBES_A_JOB = 32
 
@@ -70,7 +72,7 @@ class Ensemble:
         self.chains: list[Chain] = []
         self._own_maps: list[Map] = []
         self._recent: list[Draws] = []
-        self._divergence = math.inf
+        self._divergence, self._walled = math.inf, False
         self._given_step = method.step_size if method else None
         self._has_unit_metric = method is not None and method.metric == "unit"
         #: The most draws that a window keeps of each chain.
@@ -138,7 +140,10 @@ class Ensemble:
     def retune(self, divergence: float, gain: float) -> None:
         self._divergence = divergence
         self._share_step(gain**STEP_POWER)
-        if not self._method:
+        if self._walled:
+            # A timed orbit that meets a wall is lost whole, while NUTS keeps the way there.
+            self.orbit = orbits.beside_wall(orbits.timed(orbits.QUARTER_TURN, orbits.TRIAL_NUTS))
+        elif not self._method:
             jumps = measure_jumps(self._recent) if divergence > FITS_WELL and self._recent else None
             self.orbit = orbits.next_orbit(self.orbit, jumps, divergence, self.model.dim, gain)
 
@@ -153,14 +158,18 @@ class Ensemble:
 
     def freeze(self, count: int | None, plain: Map | None) -> None:
         """A small divergence on warm-up draws is not efficiency, so in doubt a trial decides."""
-        in_doubt = not self._method and self._divergence > FITS_WELL
-        if in_doubt:
+        in_doubt = not self._method and (self._walled or self._divergence > FITS_WELL)
+        if in_doubt and not self._walled:
             self.orbit = orbits.lengthened(self.orbit, self._divergence)
         if count is None:
             count = _TRIAL_TRANSITIONS if in_doubt else _LAST_TRANSITIONS
         jumps = self._trial(self.orbit, count, in_doubt)
-        if in_doubt and not (jumps and plain and cost(jumps) > _POOR_COST and self._gives_way(plain, jumps)):
+        walled = self._walled
+        if jumps and plain and cost(jumps) > _POOR_COST and self._gives_way(plain, jumps):
+            self.orbit = orbits.REFINED_NUTS
+        elif in_doubt:
             self.orbit = orbits.final_orbit(self.orbit, jumps)
+        self.orbit = orbits.beside_wall(self.orbit) if walled else self.orbit
 
     def _trial(self, orbit: Orbit, count: int, measured: bool) -> Jumps | None:
         if count:
@@ -174,12 +183,13 @@ class Ensemble:
         chains, learned = self.chains, self.map
         if not self.adopt(plain):
             return False
-        self._tune(orbits.bounded(orbits.REFINED_NUTS, 0, []), _LAST_TRANSITIONS // 2, _WINDOW_REACH)
+        nuts = orbits.REFINED_NUTS._replace(integrator=self.orbit.integrator)
+        self.chains = [chain._replace(step_size=plain.dim**-0.25) for chain in self.chains]
+        self._tune(orbits.bounded(nuts, 0, []), _LAST_TRANSITIONS // 2, _WINDOW_REACH)
         # An orbit longer than the cost to beat cannot win.
-        orbit = orbits.REFINED_NUTS._replace(max_depth=min(math.ceil(math.log2(cost(to_beat))), 8))
+        orbit = nuts._replace(max_depth=min(math.ceil(math.log2(cost(to_beat))), _DEEPEST_RIVAL))
         jumps = self._trial(orbit, _LAST_TRANSITIONS, measured=True)
         if jumps and mixes_better(jumps, to_beat):
-            self.orbit = orbits.REFINED_NUTS
             return True
         pairs = zip(chains, self.chains, strict=True)
         self.chains, self.map = [old._replace(random_state=new.random_state) for old, new in pairs], learned
@@ -187,6 +197,7 @@ class Ensemble:
 
     def _tune(self, orbit: Orbit, count: int, reach: float) -> Trace:
         gain, target = min(_LARGEST_GAIN, reach / count), orbits.smoothness_target(orbit, self._divergence)
+        target = orbits.WALLED_SMOOTHNESS if self._walled else target
         return self._run([self.map] * len(self.chains), orbit, count, gain, target)
 
     def _run(self, maps: Sequence[Map], orbit: Orbit, count: int, gain: float, target: float) -> Trace:
@@ -204,6 +215,7 @@ class Ensemble:
         ]
         self.chains, self._recent = map(list, zip(*self._runner.for_warm_up(jobs), strict=True))
         self.spent += count
+        self._walled = orbits.is_walled(self._recent, orbit)
         if tuning.gain:
             self.chains = [_caught_up(*each, tuning) for each in zip(self.chains, self._recent, strict=True)]
         return _trace(self._recent)

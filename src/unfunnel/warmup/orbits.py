@@ -47,6 +47,21 @@ REFINED_NUTS = Orbit(
     n_steps=0,
     jitter=_LEAST_JITTER,
 )
+# Over this share of transitions that end at a wall, it is taken to be hard.
+_WALLED = 0.1
+#: The smoothness to aim at there. Any step may meet the wall at once, so a higher one makes steps tiny.
+WALLED_SMOOTHNESS = 0.6
+
+
+def is_walled(recent: Sequence[Draws], orbit: Orbit) -> bool:
+    """Whether these draws of an orbit often met a wall. No divergence can tell, as gradients don't see it."""
+    records = np.concatenate([draws.records for draws in recent])
+    given_up = records["diverging"] & (records["refinement"] < orbit.integrator.max_halvings)
+    return bool(given_up.mean() > _WALLED)
+
+
+def beside_wall(orbit: Orbit) -> Orbit:
+    return orbit._replace(integrator=orbit.integrator._replace(most_walls=1))
 
 
 def smoothness_target(orbit: Orbit, divergence: float) -> float:
@@ -69,10 +84,10 @@ def bounded(orbit: Orbit, trust: int, recent: Sequence[Draws]) -> Orbit:
     if recent:
         steps = np.mean([draws.records["whole_steps"].mean() for draws in recent])
         depth = min(depth, max(_SHALLOWEST, math.ceil(math.log2(2 * steps + 1))))
-    halvings = min(orbit.integrator.max_halvings, 1 + trust)
-    return orbit._replace(
-        max_depth=min(orbit.max_depth, depth), integrator=orbit.integrator._replace(max_halvings=halvings)
-    )
+    fitted, tolerance, halvings, walls = orbit.integrator
+    # With no more walls than halvings, a step that ends at a wall can be told from one that is too rough.
+    integrator = Integrator(fitted, tolerance, min(halvings, 1 + trust), min(walls, 1 + trust))
+    return orbit._replace(max_depth=min(orbit.max_depth, depth), integrator=integrator)
 
 
 def timed(duration: float, nuts_share: float) -> Orbit:
