@@ -7,6 +7,7 @@ import numpy as np
 
 from unfunnel.arrays import Floats, Integers
 from unfunnel.jit import compiled, hot
+from unfunnel.kernel.normals import fill_normal
 from unfunnel.kernel.nuts import nuts_orbit
 from unfunnel.kernel.orbit import CURRENT, N_POINTS, Orbit, Workspace
 from unfunnel.kernel.system import GRADIENTS, HALT, LOG_DENSITY, TRANSITIONS, System, energy, view
@@ -40,8 +41,7 @@ def _transition(
     system: System, orbit: Orbit, work: Workspace, record: Any, rng: np.random.Generator, step_size: float
 ) -> None:
     current = view(work.points[CURRENT])
-    for i in range(len(current.momentum)):
-        current.momentum[i] = rng.standard_normal()
+    fill_normal(rng, current.momentum)
     record.energy = energy(work.points[CURRENT])
     spent = system.signals[GRADIENTS]
     stretch = 1.0 + orbit.jitter * (2.0 * rng.random() - 1.0)
@@ -92,8 +92,7 @@ def run_transitions(
         _transition(system, orbit, work, record, rng, step_size)
         if signals[HALT]:
             return done, step_size
-        copy(work.points[CURRENT], point)
-        _keep(log, point, before, before + done + 1)
+        _keep(log, work.points[CURRENT], before, before + done + 1)
         if record.diverging and divergences < len(log.divergence_starts):
             copy(work.divergence_start, log.divergence_starts[divergences])
             divergences += 1
@@ -101,4 +100,5 @@ def run_transitions(
             moved = step_size * math.exp(tuning.gain * (record.smoothness - tuning.target))
             step_size = min(moved, tuning.largest)
         signals[TRANSITIONS] += 1
+    copy(work.points[CURRENT], point)
     return len(log.records), step_size
