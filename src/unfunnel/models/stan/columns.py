@@ -52,18 +52,18 @@ def _members(name: str, values: NDArray[Any]) -> Iterator[tuple[str, Floats]]:
 
 
 def name_coordinates(
-    columns: Sequence[str], outputs: dict[str, Output], constrain: Callable[[Floats], Floats]
+    listed: dict[str, Output], outputs: dict[str, Output], constrain: Callable[[Floats], Floats]
 ) -> list[str]:
-    """A name for each unconstrained coordinate, given the names that Stan has for them.
+    """A name for each unconstrained coordinate, given each parameter's coordinates as Stan lists them.
 
     Stan lists these with the first index fastest, but stores arrays with the last index fastest, and it
     does not say which axes are an array's. So the order is found by moving coordinates.
     """
-    names = [""] * len(columns)
-    for name, (shape, places, *_) in outputs_of(columns, ()).items():
+    names = [""] * sum(len(each.columns) for each in listed.values())
+    for name, (shape, places, *_) in listed.items():
         coordinates = np.sort(places)
         if len(shape) > 1 and name in outputs and outputs[name].shape == shape:
-            sources = _sources(coordinates, outputs[name].columns, len(columns), constrain)
+            sources = _sources(coordinates, outputs[name].columns, len(names), constrain)
             if np.array_equal(np.sort(sources), coordinates):
                 coordinates = sources
         for coordinate, entry in zip(coordinates, entry_names(name, shape, first_index=1), strict=True):

@@ -1,6 +1,7 @@
 """The model contract on BridgeStan's C interface."""
 
 import contextlib
+import functools
 import json
 import re
 import warnings
@@ -23,6 +24,7 @@ from unfunnel.models.refusals import check_new_data, no_parameters
 from unfunnel.models.stan.calls import Context, density_shim
 from unfunnel.models.stan.columns import Output, name_coordinates, outputs_of
 from unfunnel.models.stan.constants import with_constants, without_priors
+from unfunnel.models.stan.elementwise import Elementwise, elementwise
 from unfunnel.models.stan.handles import Handles, Recipe, build_handle, compile_once
 from unfunnel.models.stan.printing import begin_run
 from unfunnel.models.stan.rows import Rows
@@ -109,15 +111,30 @@ class StanModel(Model):
         begin_run()
         return _StanEvaluator(self._handles.context(alone=True))
 
+    @functools.cached_property
+    def _coordinates(self) -> dict[str, Output]:
+        """Each parameter's place in a position, in the order of Stan's names for them."""
+        return outputs_of(self._handles.first.param_unc_names() if self.dim else [], ())
+
+    @functools.cached_property
+    def _elementwise(self) -> dict[str, Elementwise]:
+        declared = self._program.declarations.get("parameters", []) if self._program else []
+        return dict(elementwise(declared, self._coordinates))
+
+    @functools.cached_property
+    def _coordinate_names(self) -> list[str]:
+        return name_coordinates(self._coordinates, self._outputs, lambda rows: self._rows(rows, 1)[0])
+
     def coordinate_names(self) -> list[str]:
-        columns = self._handles.first.param_unc_names() if self.dim else []
-        return name_coordinates(columns, self._outputs, lambda positions: self._rows(positions, 1)[0])
+        return list(self._coordinate_names)
 
     def constrain(self, positions: Floats, names: Collection[str], seed: int) -> dict[str, NDArray[Any]]:
         wanted = {name: output for name, output in self._outputs.items() if name in names}
         blocks = max((output.block for output in wanted.values()), default=1)
         if self._program and re.search(r"\bprint\s*\(", self._program.blocks.get(OUTPUT_BLOCKS[-1], "")):
             blocks = len(OUTPUT_BLOCKS)
+        if blocks == 1 and wanted.keys() <= self._elementwise.keys():
+            return {name: self._elementwise[name].values_at(np.asarray(positions, float)) for name in wanted}
         rows, failed = self._rows(positions, blocks, seed)
         if failed.any() and not self._has_warned:
             self._has_warned = True
@@ -135,7 +152,7 @@ class StanModel(Model):
     def unconstrain(self, values: Mapping[str, ArrayLike], fallback: Floats) -> Floats:
         starts = checked_starts(self, values)
         position = np.array(fallback, dtype=np.float64)
-        coordinates = outputs_of(self._handles.first.param_unc_names(), ())
+        coordinates = self._coordinates
         # One at a time and in order, since a parameter's bounds can depend on those before it.
         for name in [name for name in coordinates if name in starts]:
             where = coordinates[name].columns

@@ -39,6 +39,8 @@ class Declaration(NamedTuple):
     type: str
     sizes: tuple[str, ...]
     bounds: tuple[str, str] = ("", "")
+    #: Whether it has an offset or a multiplier.
+    rescaled: bool = False
 
 
 class Program(NamedTuple):
@@ -173,5 +175,6 @@ def _declared(tokens: list[str]) -> Iterator[Declaration]:
         sizes[1] *= 2
     limits = {part[0]: "".join(part[2:]) for part in _split(constraint, ",") if part}
     bounds = (limits.get("lower", ""), limits.get("upper", ""))
+    rescaled = "offset" in limits or "multiplier" in limits
     for declarator in _split(tokens, ","):
-        yield Declaration(declarator[0], kind, (*sizes[0], *sizes[1]), bounds)
+        yield Declaration(declarator[0], kind, (*sizes[0], *sizes[1]), bounds, rescaled)
