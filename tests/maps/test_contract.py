@@ -1,9 +1,12 @@
 """What must hold of every kind of layer. A new kind adds a line to `EXAMPLES`."""
 
+from dataclasses import astuple
+
 import numpy as np
 import pytest
 from invariance import assert_invariant
 from kernel.harness import ORBITS, move
+from maps.block.examples import random_block
 from maps.examples import full_map, jacobian
 from numpy.testing import assert_allclose, assert_equal
 
@@ -14,7 +17,7 @@ from unfunnel.maps.layer import KINDS
 from unfunnel.maps.map import Map, read_map
 
 DIM = 7
-EXAMPLES = [*full_map(DIM).layers]
+EXAMPLES = [*full_map(DIM).layers, random_block(0, DIM), random_block(1, DIM, constrained=False)]
 
 
 @pytest.fixture(params=EXAMPLES, ids=lambda layer: layer.name)
@@ -64,7 +67,7 @@ def test_the_pull_back_is_the_gradient_of_the_whitened_log_density(map, whitened
 def test_it_comes_back_from_storage_and_needs_no_new_compilation(map):
     assert all(array.ndim == len(dims) for dims, array in map.stored().values())
     restored = read_map(arrays_of(map))
-    assert_equal([vars(layer) for layer in restored.layers], [vars(layer) for layer in map.layers])
+    assert_equal([astuple(each) for each in restored.layers], [astuple(each) for each in map.layers])
     assert_equal(restored.linked().table[:, 0], map.linked().table[:, 0])
 
 
@@ -72,8 +75,8 @@ def test_a_missing_array_or_a_wild_index_never_reaches_compiled_code(map):
     arrays = arrays_of(map)
     for name, (_, array) in map.layers[-1].stored().items():
         damaged = [{key: value for key, value in arrays.items() if key != name}]
-        if array.dtype.kind == "i" and array.size:
-            damaged += [arrays | {name: np.append(array[:-1], index)} for index in (-2, 10_000)]
+        if array.dtype.kind in "iu" and array.size:
+            damaged += [arrays | {name: np.append(array[:-1], index)} for index in (-3, 10_000)]
         for each in damaged:
             with pytest.raises(InputError, match="stored map"):
                 read_map(each)

@@ -61,10 +61,10 @@ def searched_map(sample: Sample) -> Map:
         return Map(rows.dim, tuple(itertools.islice(found, 1)))
 
 
-def funnel_findings(facts: Facts, sample: Sample, troubled: bool) -> Iterator[Finding]:
+def funnel_findings(facts: Facts, sample: Sample, problems: list[Finding]) -> Iterator[Finding]:
     outer, funnels = _straightened(sample.map, sample)
     straightened = bool(funnels)
-    if not funnels and (troubled or (not facts.adaptive and len(sample.names) <= _LARGE)):
+    if not funnels and (problems or (not facts.adaptive and len(sample.names) <= _LARGE)):
         outer, funnels = _revealed(sample)
     if not funnels:
         return
@@ -77,7 +77,7 @@ def funnel_findings(facts: Facts, sample: Sample, troubled: bool) -> Iterator[Fi
         ends = [
             end for each in family[:_MOST_TESTED] for end in _ends(facts, sample, each, positions, scores)
         ]
-        yield _finding(facts, sample, family, ends, straightened, troubled)
+        yield _finding(facts, sample, family, ends, straightened, problems)
 
 
 def layer_findings(sample: Sample) -> Iterator[Finding]:
@@ -147,19 +147,23 @@ def _finding(
     family: list[Funnel],
     ends: list[_End],
     straightened: bool,
-    troubled: bool,
+    problems: list[Finding],
 ) -> Finding:
     """`family` holds the funnels of one variable's entries."""
     missed = {end.name for end in ends if end.missed}
     # Chains that mix badly can pass the test of an end by luck.
-    unproven = {end.name for end in ends if troubled or not end.reached}
+    unproven = {end.name for end in ends if problems or not end.reached}
     first = family[0]
     scales = [sample.names[funnel.scale] for funnel in family]
     children = [sample.names[i] for i in sorted({child for funnel in family for child in funnel.children})]
     locations = [sample.names[i] for i in first.locations]
     around = f" around {listed(locations)}" if locations and len(family) == 1 else ""
     sentences = [f"{listed(scales)} set{'' if scales[1:] else 's'} the scale of {listed(children)}{around}."]
-    if straightened:
+    blamed = {variable_of(name) for problem in problems for name in problem.parameters}
+    if straightened and not blamed.isdisjoint(map(variable_of, scales + children)):
+        sentences.append("The sampler allowed for this funnel, but the chains did not then mix well in it.")
+        straightened = False
+    elif straightened:
         sentences.append("The sampler straightened this funnel.")
     for end in sorted(missed, reverse=True):
         side = "low" if (end == "neck") == (first.exponent < 0) else "high"

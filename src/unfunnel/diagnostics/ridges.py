@@ -1,6 +1,6 @@
 """Parameters that the posterior pins down only in combination."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 import numpy as np
 
@@ -14,9 +14,12 @@ _ROWS_PER_CANDIDATE = 4
 _MOST_CANDIDATES = 30
 _MOST_RIDGES = 3
 _SCREEN_ROWS = 64
+_IF_PLAIN = "If they matter one by one, centre the predictors, drop a redundant term or give a firmer prior."
+_IF_PENALISED = "That is usual with a spline or a group effect. Read the effect that they make up together."
 
 
-def ridge_findings(sample: Sample) -> Iterator[Finding]:
+def ridge_findings(sample: Sample, penalised: Collection[str]) -> Iterator[Finding]:
+    """`penalised` names the coordinates whose scale the model learns, and those scales."""
     positions, gradients = rows_of(sample.positions), rows_of(sample.gradients)
     room = min(_MOST_CANDIDATES, len(positions) // _ROWS_PER_CANDIDATE)
     if room < 4:
@@ -51,7 +54,10 @@ def ridge_findings(sample: Sample) -> Iterator[Finding]:
             ridges += 1
             order = np.argsort(candidates[members])
             names = tuple(sample.names[i] for i in candidates[members][order])
-            yield _finding(names, (weights / sds[members])[order], np.abs(weights).max() / across.std())
+            advice = _IF_PLAIN if set(names).isdisjoint(penalised) else _IF_PENALISED
+            yield _finding(
+                names, (weights / sds[members])[order], np.abs(weights).max() / across.std(), advice
+            )
 
 
 def _explain(moments: Floats, target: int) -> list[int]:
@@ -68,7 +74,7 @@ def _explain(moments: Floats, target: int) -> list[int]:
     return members
 
 
-def _finding(names: tuple[str, ...], coefficients: Floats, narrowing: float) -> Finding:
+def _finding(names: tuple[str, ...], coefficients: Floats, narrowing: float, advice: str) -> Finding:
     ratios = coefficients / coefficients[0]
     units = np.abs(np.abs(ratios) - 1) < 0.05
     terms = [
@@ -83,7 +89,6 @@ def _finding(names: tuple[str, ...], coefficients: Floats, narrowing: float) -> 
         "unidentified",
         names,
         f"{listed(names)} are identified only through {word} `{formula}` on the unconstrained scale, which "
-        f"is known {narrowing:,.0f} times more closely than they are. If they matter one by one, centre "
-        "the predictors, drop a redundant term or give a firmer prior.",
+        f"is known {narrowing:,.0f} times more closely than they are. {advice}",
         ok=True,
     )

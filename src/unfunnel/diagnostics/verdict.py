@@ -42,7 +42,7 @@ def diagnose_on_cores(fit: xr.DataTree, model: Model | None, cores: int | None) 
             *energy_findings(facts),
             *depth_findings(facts),
         ]
-        geometry = _geometry_findings(facts, troubled=not Verdict((*causes, *symptoms)).ok)
+        geometry = _geometry_findings(facts, [each for each in (*causes, *symptoms) if not each.ok])
         findings = [*_run_findings(facts), *causes, *geometry, *symptoms, *heavy_tail_findings(facts)]
     return Verdict(tuple(sorted(findings, key=lambda finding: finding.ok)))
 
@@ -62,7 +62,7 @@ def _run_findings(facts: Facts) -> Iterator[Finding]:
         )
 
 
-def _geometry_findings(facts: Facts, troubled: bool) -> Iterator[Finding]:
+def _geometry_findings(facts: Facts, problems: list[Finding]) -> Iterator[Finding]:
     if facts.sample is None:
         message = "These draws hold no gradients. Give the model too, to look for funnels, ridges and bias."
         if not any(finding.kind == "simulated" for finding in _run_findings(facts)):
@@ -72,10 +72,10 @@ def _geometry_findings(facts: Facts, troubled: bool) -> Iterator[Finding]:
         # The other checks assume that the density fades away at its edges.
         yield from walls
         return
-    funnels = list(funnel_findings(facts, facts.sample, troubled))
+    funnels = list(funnel_findings(facts, facts.sample, problems))
     yield from funnels
     yield from layer_findings(facts.sample)
-    yield from ridge_findings(facts.sample)
+    yield from ridge_findings(facts.sample, {name for funnel in funnels for name in funnel.parameters})
     # Any trouble breaks Stein's identity too, so it is news only when all else is well.
-    if not troubled and all(funnel.ok for funnel in funnels):
+    if not problems and all(funnel.ok for funnel in funnels):
         yield from bias_findings(facts.sample)

@@ -16,6 +16,8 @@ from unfunnel.maps.sample import Sample
 Stored = dict[str, tuple[tuple[str, ...], NDArray[Any]]]
 #: The model's gradients at rows of positions, with NaN where it has no density. Each row is counted.
 Probe = Callable[[Floats], Floats]
+#: A funnel is of real size if some child's precision changes by this many e-folds along the draws.
+REAL_SIZE = 2.0
 
 
 class Problem(NamedTuple):

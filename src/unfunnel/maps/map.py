@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+import unfunnel.maps.block.layer
 import unfunnel.maps.funnels.layer
 import unfunnel.maps.shapes.layer  # noqa: F401
 from unfunnel.arrays import Floats

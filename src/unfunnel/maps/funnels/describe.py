@@ -7,10 +7,7 @@ import numpy as np
 
 from unfunnel.arrays import Floats
 from unfunnel.maps.funnels.tables import NONE, Plan
-from unfunnel.maps.layer import Funnel
-
-# A funnel is of real size if some child's precision changes by this many e-folds along the draws.
-_REAL_SIZE = 2.0
+from unfunnel.maps.layer import REAL_SIZE, Funnel
 
 
 class _Member(NamedTuple):
@@ -35,7 +32,7 @@ def funnels_in(layer: Plan, positions: Floats) -> list[Funnel]:
             place for place, count in votes.items() if 2 * count >= len(members) and place != scale
         )
         members = [member for member in members if member.child not in locations]
-        if members and max(member.size for member in members) >= _REAL_SIZE:
+        if members and max(member.size for member in members) >= REAL_SIZE:
             exponent = sorted(member.exponent for member in members)[len(members) // 2]
             funnel = Funnel(
                 scale, exponent, tuple(sorted({member.child for member in members})), tuple(locations)
