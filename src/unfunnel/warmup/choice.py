@@ -1,7 +1,6 @@
 """Fit candidate maps to the training draws, and let the rule choose among them on the held-out ones."""
 
-import itertools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -68,9 +67,13 @@ class Chooser:
 
         A `thorough` search tries to better those that fit well: a small fault in the bulk is large in a neck.
         """
-        residuals = assess(present, split.training).residuals if search else np.zeros(0)
-        refit = _Refit(self, present, residuals, thorough)
-        return refit.best(self.kinds, split, (), search, curved=search or not present.linear)
+        best = _Refit(self, present, search or not present.linear).best(self.kinds, split, ())
+        searched = [kind for kind in self.kinds if kind.searched and search]
+        # The outermost comes first, and may leave nothing for the others to look for.
+        for kind in reversed(searched):
+            if best.divergence > (EXACT if thorough and best.map.layer(kind) else _small(present.dim)):
+                best = self.best_of(_Refit(self, present, True).searched(kind, split, best), best)
+        return best
 
     def best_of(self, candidates: Iterable[Candidate], best: Candidate | None = None) -> Candidate:
         """The last to win, where each meets the best so far."""
@@ -87,23 +90,20 @@ class Chooser:
         if metric == "unit":
             return assess(present, split.held_out)
         if metric == "low_rank":
-            return _Refit(self, present, np.zeros(0), False).best([Affine], split, (), False, False)
+            return _Refit(self, present, False).best([Affine], split, ())
         scaled = scale_sample(Sample(*map(np.concatenate, zip(*split, strict=True))), present.scales)
         affine = Affine.along(scaled, *(directions(scaled.sample) if metric == "dense" else ()))
         return assess(map_of(affine), split.held_out)
 
 
 class _Refit(NamedTuple):
-    """One choice of a map, from the model's side inwards. A layer is judged with the best ones inside it."""
+    """A choice of layers, from the model's side inwards. A layer is judged with the best ones inside it."""
 
     chooser: Chooser
     present: Map
-    residuals: Floats
-    thorough: bool
+    curved: bool
 
-    def best(
-        self, kinds: Sequence[type[Layer]], split: Split, outer: tuple[Layer, ...], search: bool, curved: bool
-    ) -> Candidate:
+    def best(self, kinds: Sequence[type[Layer]], split: Split, outer: tuple[Layer, ...]) -> Candidate:
         """The best map that has layers of `kinds` inside `outer`, which `split` has been taken through."""
         *inner, kind = kinds
         if not inner:
@@ -111,35 +111,47 @@ class _Refit(NamedTuple):
                 Candidate(map_of(layer, *outer), Sample(*layer.whiten(*split.held_out)[:2]).residuals())
                 for layer in kind.fit(self._problem(kind, split, outer, np.inf))
             )
-
-        def around(layers: Iterable[Layer], search: bool) -> Iterable[Candidate]:
-            for layer in layers:
-                if through := split.through(layer):
-                    yield self.best(inner, through, (layer, *outer), search, curved)
-
-        # A layer is of use only inside those that it was fitted within.
-        kept = self.present.layer(kind) if kind.searched and outer == self._outside(kind) else None
-        best = next(iter(around([kept] if kept else [], search)), None)
-        if best is None or (search and not self._is_small(best)):
-            without = self.best(inner, split, outer, search and best is None, curved)
-            best = self.chooser.best_of([without], best)
-        if self._is_due(kind, best, search, curved, kept is not None):
-            fits = map(self.chooser.trim, kind.fit(self._problem(kind, split, outer, best.divergence)))
-            best = self.chooser.best_of(around(fits, search and not kind.searched), best)
+        if kind.searched:
+            # A layer is of use only inside those that it was fitted within.
+            kept = self.present.layer(kind) if outer == _outside(self.present, kind) else None
+            return next(self._around([kept] if kept else [], inner, split, outer), None) or self.best(
+                inner, split, outer
+            )
+        best = self.best(inner, split, outer)
+        if self.curved and best.divergence > NEGLIGIBLE:
+            fits = kind.fit(self._problem(kind, split, outer, best.divergence))
+            best = self.chooser.best_of(self._around(map(self.chooser.trim, fits), inner, split, outer), best)
         return best
 
-    def _is_due(self, kind: type[Layer], best: Candidate, search: bool, curved: bool, had: bool) -> bool:
-        if not kind.searched:
-            return curved and best.divergence > NEGLIGIBLE
-        return search and (best.divergence > EXACT if had and self.thorough else not self._is_small(best))
+    def searched(self, kind: type[Layer], split: Split, best: Candidate) -> Iterator[Candidate]:
+        """Rivals of the best map so far, with its outer layers: one with no layer of a kind, and new ones."""
+        inner, outer = self.chooser.kinds[: self.chooser.kinds.index(kind)], _outside(best.map, kind)
+        residuals = assess(self.present, split.training).residuals
+        for layer in reversed(outer):
+            split = split.through(layer) or split
+        if best.map.layer(kind) and best.divergence > _small(best.map.dim):
+            yield self.best(inner, split, outer)
+        problem = self._problem(kind, split, outer, best.divergence)._replace(residuals=residuals)
+        kept = best.map.layer(kind)
+        fits = (self.chooser.trim(layer) for layer in kind.fit(problem) if layer is not kept)
+        yield from self._around(fits, inner, split, outer)
 
-    def _is_small(self, candidate: Candidate) -> bool:
-        return candidate.divergence < max(_SMALL, _SMALL_SHARE * self.present.dim)
-
-    def _outside(self, kind: type[Layer]) -> tuple[Layer, ...]:
-        return tuple(itertools.dropwhile(lambda layer: layer.place <= kind.place, self.present.layers))
+    def _around(
+        self, layers: Iterable[Layer], inner: Sequence[type[Layer]], split: Split, outer: tuple[Layer, ...]
+    ) -> Iterator[Candidate]:
+        for layer in layers:
+            if through := split.through(layer):
+                yield self.best(inner, through, (layer, *outer))
 
     def _problem(self, kind: type[Layer], split: Split, outer: Sequence[Layer], to_beat: float) -> Problem:
         scales = self.present.scales if self.present.linear and not outer else np.ones(self.present.dim)
         probe, memory = None if outer else self.chooser.probe, self.chooser.memories.setdefault(kind, {})
-        return Problem(split.training, self.residuals, scales, to_beat, probe, memory)
+        return Problem(split.training, np.zeros(0), scales, to_beat, probe, memory)
+
+
+def _small(dim: int) -> float:
+    return max(_SMALL, _SMALL_SHARE * dim)
+
+
+def _outside(map: Map, kind: type[Layer]) -> tuple[Layer, ...]:
+    return tuple(layer for layer in map.layers if layer.place > kind.place)

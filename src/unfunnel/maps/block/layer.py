@@ -34,10 +34,13 @@ class Block(Layer):
     def fit(cls, problem: Problem) -> Iterator[Self]:
         if problem.probe is None:
             return
-        search = ({} if problem.memory is None else problem.memory).setdefault("search", Search())
-        plan = search.plan(problem.probe, problem.training, _whitened)
-        if plan and (layer := cls(plan))._tables:
-            yield layer
+        memory = {} if problem.memory is None else problem.memory
+        plan = memory.setdefault("search", Search()).plan(problem.probe, problem.training, _whitened)
+        # An exact plan comes back unchanged, and as the same layer it need not be judged again.
+        if plan and not ("layer" in memory and memory["layer"].plan is plan):
+            memory["layer"] = cls(plan)
+        if plan and memory["layer"]._tables:
+            yield memory["layer"]
 
     @functools.cached_property
     def _tables(self) -> Tables | None:
