@@ -15,7 +15,7 @@ from benchmarks.libraries.timing import least_ess
 
 TARGET_ESS = 400
 #: Both sides try the same lengths of run, and only the first that is long enough is counted.
-LENGTHS = [125 * 2**power for power in range(7)]
+LENGTHS = [250 * 2**power for power in range(6)]
 
 #: From a number of draws to a fit, and the seconds that it spent sampling.
 Sampler = Callable[[int], tuple[Any, float]]

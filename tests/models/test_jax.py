@@ -101,5 +101,7 @@ def test_a_while_loop_is_differentiated_in_forward_mode():
 def test_an_index_out_of_range_is_refused_unless_clipping_is_asked_for():
     with pytest.raises(uf.UnfunnelError, match="index 3 is out of bounds"):
         uf.from_jax(lambda x: normal(x[:, np.array([1, 2, 3])]), np.zeros((2, 3))).evaluator()
+    with pytest.raises(uf.UnfunnelError, match="index 3 is out of bounds"):
+        uf.from_jax(lambda x: normal(x) + x[3], np.zeros(3)).evaluator()
     clipped = uf.from_jax(lambda x: normal(x.at[np.array([1, 2, 3])].get(mode="clip")), np.zeros(3))
     assert clipped.evaluator()(np.ones(3))[0] == -1.5

@@ -13,6 +13,7 @@ import unfunnel as uf
 pm = pytest.importorskip("pymc")
 pytensor = pytest.importorskip("pytensor")
 pt = pytensor.tensor
+scan = pytest.importorskip("pytensor").scan
 
 
 def test_labels_data_deterministics_and_starts():
@@ -100,6 +101,10 @@ def test_every_kind_of_initval_is_honoured():
     assert source.rvs_to_initial_values[source["a"]] == 50
 
 
+def scanned(array, indices):
+    return scan(lambda i, a: a[i], [pt.as_tensor(indices)], non_sequences=[array], return_updates=False)
+
+
 @pytest.mark.parametrize(
     ("write", "message"),
     [
@@ -108,6 +113,8 @@ def test_every_kind_of_initval_is_honoured():
         (lambda a: pm.Deterministic("d", pt.outer(a, a)[[0, 1], [1, 5]]), "`d`.*index 5 is out"),
         (lambda a: pm.Potential("p", pt.zeros(2)[[0, 1, 2]].inc(a).sum()), "`p`.*index 2 is out"),
         (lambda a: pm.Normal("b", a[np.array([0, 7])]), "index 7 is out"),
+        (lambda a: pm.CustomDist("c", a, logp=lambda y, a: a[y], observed=[1, 7], dtype=int), "`c`.*index 7"),
+        (lambda a: pm.Potential("s", scanned(a, [0, 5]).sum()), "`s` depends on a bad index"),
     ],
 )
 def test_an_index_out_of_range_is_named_before_sampling(write, message):
@@ -115,6 +122,12 @@ def test_an_index_out_of_range_is_named_before_sampling(write, message):
         write(pm.Normal("a", shape=3))
     with pytest.raises(uf.UnfunnelError, match=message):
         uf.from_pymc(source)
+
+
+def test_shapes_that_do_not_fit_name_their_variable():
+    with pm.Model(), pytest.raises(uf.UnfunnelError, match="`y` cannot be computed"):
+        pm.Normal("y", pm.Normal("a", shape=3) + pm.Data("x", np.ones(4)), observed=[1, 2, 3])
+        uf.sample(uf.from_pymc(), seed=1)
 
 
 @pytest.fixture(scope="module")

@@ -32,7 +32,7 @@ def _terms(model: Model, positions: Sequence[Floats]) -> Iterator[str]:
             value = f", observed as {np.asarray(observed)[index]}," if has_value else ""
             yield (
                 f"The log density of `{entry_name(name, index)}`{value} is {term}"
-                f"{_others(failing)}{', as a NaN predictor would make it' * bool(np.isnan(term))}. "
+                f"{_others(failing)}{', as a NaN or invalid input makes it' * bool(np.isnan(term))}. "
             )
 
 

@@ -20,6 +20,13 @@ TRACING = threading.RLock()
 #: Compiled programs by their text, shared by the models that differ only in their data.
 Executables = dict[tuple[str, str], Any]
 
+#: The operations with which JAX makes a negative index count from the end.
+_WRAPPING: dict[str, Callable[..., Any]] = {
+    "lt": np.less,
+    "add": np.add,
+    "select_n": lambda which, *cases: np.choose(which, cases),
+}
+
 
 def float64() -> Any:
     """A context in which JAX uses float64 on this thread, leaving the global setting alone."""
@@ -121,16 +128,29 @@ def _check_indices(program: Any, data: Sequence[Any]) -> None:
     """JAX takes the nearest entry for an index that is out of range, and says nothing."""
     known = dict(zip(program.invars, data, strict=False))
     for equation in program.eqns:
-        if equation.params.get("mode") != jax.lax.GatherScatterMode.PROMISE_IN_BOUNDS:
-            continue
-        array, indices, *_ = equation.invars
-        if equation.primitive.name != "gather" or isinstance(indices, Literal) or indices not in known:
-            continue
-        for column, axis in enumerate(equation.params["dimension_numbers"].start_index_map):
-            starts, size = np.asarray(known[indices])[..., column], array.aval.shape[axis]
-            if (bad := starts[(starts < 0) | (starts > size - equation.params["slice_sizes"][axis])]).size:
+        values = [each.val if isinstance(each, Literal) else known.get(each) for each in equation.invars]
+        if (wrap := _WRAPPING.get(equation.primitive.name)) and all(each is not None for each in values):
+            known[equation.outvars[0]] = wrap(*values)
+        for starts, size, length in _known_indices(equation, values[1:]):
+            if (bad := starts[(starts < 0) | (starts > size - length)]).size:
                 raise InputError(
                     f"The model has a bad index: index {bad[0] - size * (bad[0] < 0)} is out of bounds for "
                     f"an axis of size {size}. Python counts from 0. If the nearest entry is meant, write "
                     '`.at[...].get(mode="clip")`.'
                 )
+
+
+def _known_indices(equation: Any, values: Sequence[Any]) -> Iterator[tuple[Any, int, int]]:
+    """For each axis that the data index: where the slices start, the axis's size and the slices' length."""
+    name, settings = equation.primitive.name, equation.params
+    if name not in ("gather", "dynamic_slice"):
+        return
+    shape, lengths = equation.invars[0].aval.shape, settings["slice_sizes"]
+    if name == "dynamic_slice":
+        # A window may be meant to stop at the end, but hardly a single entry.
+        for start, size, length in zip(values, shape, lengths, strict=True):
+            if start is not None and length == 1:
+                yield np.atleast_1d(start), size, length
+    elif settings["mode"] == jax.lax.GatherScatterMode.PROMISE_IN_BOUNDS and values[0] is not None:
+        for column, axis in enumerate(settings["dimension_numbers"].start_index_map):
+            yield np.asarray(values[0])[..., column], shape[axis], lengths[axis]

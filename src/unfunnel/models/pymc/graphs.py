@@ -106,7 +106,9 @@ class Graphs:
 
     def interpreted(self, outputs: Sequence[Any]) -> Callable[[Floats], list[Any]]:
         """For a few calls: nothing is compiled."""
-        return self._function([self.position], outputs, "FAST_COMPILE")
+        # This rewrite turns evenly spaced indices into a slice, which would forgive one that is out of range.
+        mode = pytensor.compile.get_mode("FAST_COMPILE").excluding("local_adv_idx_to_slice")
+        return self._function([self.position], outputs, mode)
 
     def unchecked(self, log_densities: Sequence[Any]) -> Callable[[Floats], list[Any]]:
         """`interpreted`, without PyMC's checks of parameters, by which one bad entry makes all infinite."""
@@ -157,7 +159,7 @@ class Graphs:
         make: Any = self._function([], list(inputs), "FAST_COMPILE") if inputs else list
         return function, lambda: [np.array(each, order="C") for each in make()]
 
-    def _function(self, arguments: Sequence[Any], outputs: Sequence[Any], mode: str) -> Any:
+    def _function(self, arguments: Sequence[Any], outputs: Sequence[Any], mode: Any) -> Any:
         checked = pytensor.compile.get_mode(mode).including(self._checks)
         return pytensor.function(list(arguments), list(outputs), mode=checked, on_unused_input="ignore")
 

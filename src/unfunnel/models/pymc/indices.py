@@ -4,7 +4,10 @@ import contextlib
 from collections.abc import Iterator
 from typing import Any
 
+import pytensor
+from pymc.distributions.custom import CustomDistRV
 from pytensor.graph import ancestors
+from pytensor.scan.op import Scan
 from pytensor.tensor import subtensor
 from pytensor.tensor.shape import Shape
 
@@ -16,8 +19,12 @@ from unfunnel.models.pymc.graphs import Graphs
 class IndexCheck:
     def __init__(self, model: Any, graphs: Graphs) -> None:
         self._model, self._graphs = model, graphs
-        self._users = [*model.deterministics, *model.basic_RVs, *model.potentials]
-        indexed = _indexed(self._users)
+        variables = [*model.deterministics, *model.basic_RVs, *model.potentials]
+        self._users = [(each.name, each) for each in variables]
+        # The user wrote these densities too.
+        for custom in (rv for rv in model.basic_RVs if isinstance(rv.owner.op, CustomDistRV)):
+            self._users.append((custom.name, model.logp(custom, sum=False)[0]))
+        indexed = _indexed([graph for _, graph in self._users])
         with naming_bad_indices():
             self._evaluate = self._function(indexed) if indexed else None
 
@@ -27,16 +34,17 @@ class IndexCheck:
                 self._evaluate(position)
         except IndexError:
             # One at a time, and the innermost first, to find whose it is.
-            for user in self._users:
+            for name, user in self._users:
                 for variable in sorted(_indexed([user]), key=lambda each: len(_indexed([each]))):
                     array = variable.owner.inputs[0].name
-                    with naming_bad_indices(f"`{user.name}`", f" into `{array}`" if array else ""):
+                    with naming_bad_indices(f"`{name}`", f" into `{array}`" if array else ""):
                         self._function([variable])(position)
             raise
 
     def _function(self, variables: list[Any]) -> Any:
         graphs = self._graphs
-        return graphs.interpreted(graphs.of_position(self._model.replace_rvs_by_values(variables)))
+        with pytensor.config.change_flags(mode="FAST_COMPILE"):  # which the inside of a scan follows
+            return graphs.interpreted(graphs.of_position(self._model.replace_rvs_by_values(variables)))
 
 
 @contextlib.contextmanager
@@ -50,10 +58,11 @@ def naming_bad_indices(user: str = "The model", array: str = "") -> Iterator[Non
 
 def _indexed(outputs: list[Any]) -> list[Any]:
     """All that these outputs take from an array, or put in one."""
-    return [
-        variable
-        for variable in ancestors(outputs)
-        if variable.owner
-        and type(variable.owner.op).__module__.endswith((subtensor.__name__, "xtensor.indexing"))
-        and not isinstance(getattr(variable.owner.inputs[0].owner, "op", None), Shape)
-    ]
+    return [variable for variable in ancestors(outputs) if variable.owner and _is_indexing(variable.owner)]
+
+
+def _is_indexing(node: Any) -> bool:
+    if isinstance(node.op, Scan):
+        return bool(_indexed(node.op.inner_outputs))
+    is_subtensor = type(node.op).__module__.endswith((subtensor.__name__, "xtensor.indexing"))
+    return is_subtensor and not isinstance(getattr(node.inputs[0].owner, "op", None), Shape)

@@ -141,6 +141,11 @@ class PymcModel(Model):
         with self._program.bound(self._data):
             return self._program.terms(position)
 
+    def fault(self, error: BaseException, position: Floats) -> BaseException:
+        with self._program.bound(self._data):
+            reason = None if self.holds_gil else self._program.misshapen(position)
+        return InputError(f"{reason} Check the shapes of its data.") if reason else error
+
     def constrain(self, positions: Floats, names: Collection[str], seed: int) -> Arrays:
         with self._program.bound(self._data):
             return self._program.values_at(positions, names)

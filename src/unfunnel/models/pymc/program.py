@@ -173,6 +173,16 @@ class Program:
         evaluate = self._once("terms", lambda: self.graphs.unchecked(self.model.logp(variables, sum=False)))
         return {each.name: term for each, term in zip(variables, evaluate(position), strict=True)}
 
+    def misshapen(self, position: Floats) -> str | None:
+        """A sentence on the first variable whose arrays do not fit together, which NumPy says best."""
+        for variable in [*self.free, *self.observed, *self.model.potentials]:
+            try:
+                self.graphs.unchecked(self.model.logp(variable, sum=False))(position)
+            except ValueError as error:
+                reason = str(error).partition("\n")[0].rstrip(". ")  # PyTensor adds pages on its graph
+                return f"The log density of `{variable.name}` cannot be computed: {reason}."
+        return None
+
     def _once(self, key: Any, build: Callable[[], Any]) -> Any:
         if key not in self._functions:
             self._functions[key] = build()
