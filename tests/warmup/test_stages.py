@@ -1,19 +1,25 @@
 """The list of stages, the rule, the history and the choice of orbit, all without sampling."""
 
+import dataclasses
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from scipy import stats
 
 from unfunnel.kernel.orbit import RECORD
+from unfunnel.maps.funnels.layer import Funnels
 from unfunnel.maps.layer import KINDS
-from unfunnel.maps.map import identity_map
+from unfunnel.maps.map import identity_map, map_of
+from unfunnel.run.compiling import example_problem
 from unfunnel.warmup import orbits
+from unfunnel.warmup.choice import Candidate, Chooser, Split
 from unfunnel.warmup.efficiency import Jumps
 from unfunnel.warmup.engine import Trace
 from unfunnel.warmup.history import History
 from unfunnel.warmup.rule import wins
 from unfunnel.warmup.stages import RECHECK, WINDOWS, Warmup
+from unfunnel.warmup.tails import probe_tails
 
 
 def normal_trace(rng, count, shift=0.0, scale=1.0, chains=4):
@@ -81,6 +87,30 @@ def test_an_earlier_map_that_no_longer_fits_is_refitted_or_dropped(scale, then, 
     engine = ExactEngine(seed, scale)
     assert [name for name, _ in stages(engine, earlier=0.0)][:2] == ["recheck", then]
     np.testing.assert_allclose(engine.map.scales, scale)
+
+
+def test_the_rule_is_a_paired_t_statistic_over_1(seed):
+    for candidate, incumbent in np.random.default_rng(seed).normal(size=(200, 2, 5)):
+        assert wins(candidate, incumbent) == (stats.ttest_rel(incumbent, candidate).statistic > 1)
+
+
+def test_a_fault_that_shows_only_in_the_tails_decides_between_searched_layers():
+    problem = example_problem()
+    (exact,) = Funnels.fit(problem)
+    factors = exact.factors.copy()
+    factors["floor"] += 0.03
+    floored = dataclasses.replace(exact, factors=factors)
+    chooser, split = Chooser(0), Split(problem.training, problem.training)
+    maps = [
+        chooser.classical(split.through(each), identity_map(9), "diagonal").map for each in (exact, floored)
+    ]
+    good, bad = (map_of(*inner.layers, each) for inner, each in zip(maps, (exact, floored), strict=True))
+    tails = probe_tails(bad, problem.training, problem.probe)
+    assert tails.training.positions[:, 0].max() > problem.training.positions[:, 0].max()
+    same = np.ones(100)
+    assert not chooser.beats(Candidate(good, same), Candidate(bad, same))
+    chooser.tails = tails
+    assert chooser.beats(Candidate(good, same), Candidate(bad, same))
 
 
 def test_the_rule_sees_a_small_steady_saving_and_not_a_larger_noisy_one(seed):

@@ -34,6 +34,8 @@ class Problem(NamedTuple):
     probe: Probe | None = None
     #: Kept from one fit of a kind to the next within a run, for what need not be probed twice.
     memory: dict[str, Any] | None = None
+    #: Points far out in the tails, with their gradients. They are no draws of the posterior.
+    tails: Sample | None = None
 
 
 class Funnel(NamedTuple):

@@ -28,7 +28,7 @@ class Sample(NamedTuple):
     def residuals(self) -> Floats:
         """`‖z + g‖²` of each row, which is 0 for a standard normal. Its mean is the Fisher divergence."""
         sums = self.positions + self.gradients
-        return np.nan_to_num(np.einsum("ni,ni->n", sums, sums), nan=np.inf, posinf=np.inf)
+        return np.fmin(np.einsum("ni,ni->n", sums, sums), np.inf)  # which turns NaN into infinity
 
 
 class Scaled(NamedTuple):

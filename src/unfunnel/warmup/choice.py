@@ -57,10 +57,17 @@ class Chooser:
     probe: Probe | None = None
     kinds: Sequence[type[Layer]] = field(default_factory=lambda: list(KINDS))
     trim: Callable[[Layer], Layer] = lambda layer: layer
+    #: Probed points for searched layers to be fitted to and judged on, besides the draws.
+    tails: Split | None = None
     memories: dict[type[Layer], dict[str, Any]] = field(default_factory=dict)
 
     def beats(self, candidate: Candidate, incumbent: Candidate) -> bool:
-        return wins(*(expenses(*each, self.data_size) for each in (candidate, incumbent)))
+        both = [candidate, incumbent]
+        one, other = ([layer for layer in map.layers if layer.searched] for map, _ in both)
+        if self.tails and one != other:
+            far = self.tails.held_out
+            both = [Candidate(map, np.append(near, assess(map, far).residuals)) for map, near in both]
+        return wins(*(expenses(*each, self.data_size) for each in both))
 
     def challenger(self, split: Split, present: Map, search: bool, thorough: bool = False) -> Candidate:
         """The best fresh map. Without `search` it keeps the present map's searched layers, and gains none.
@@ -71,7 +78,8 @@ class Chooser:
         searched = [kind for kind in self.kinds if kind.searched and search]
         # The outermost comes first, and may leave nothing for the others to look for.
         for kind in reversed(searched):
-            if best.divergence > (EXACT if thorough and best.map.layer(kind) else _small(present.dim)):
+            enough = (EXACT if best.map.layer(kind) else NEGLIGIBLE) if thorough else _small(present.dim)
+            if best.divergence > enough:
                 best = self.best_of(_Refit(self, present, True).searched(kind, split, best), best)
         return best
 
@@ -146,7 +154,8 @@ class _Refit(NamedTuple):
     def _problem(self, kind: type[Layer], split: Split, outer: Sequence[Layer], to_beat: float) -> Problem:
         scales = self.present.scales if self.present.linear and not outer else np.ones(self.present.dim)
         probe, memory = None if outer else self.chooser.probe, self.chooser.memories.setdefault(kind, {})
-        return Problem(split.training, np.zeros(0), scales, to_beat, probe, memory)
+        tails = self.chooser.tails.training if self.chooser.tails and not outer else None
+        return Problem(split.training, np.zeros(0), scales, to_beat, probe, memory, tails)
 
 
 def _small(dim: int) -> float:

@@ -24,10 +24,11 @@ def wins(candidate: Floats, incumbent: Floats) -> bool:
 
     Both hold what a draw would cost, in pairs, on draws that neither side was fitted to.
     """
-    if not np.isfinite(incumbent).all() or not np.isfinite(candidate).all():
-        return bool(np.isfinite(candidate).all())
+    if not math.isfinite(candidate.sum() + incumbent.sum()):
+        return math.isfinite(candidate.sum())
     savings = incumbent - candidate
-    return len(savings) > 1 and bool(savings.mean() > savings.std(ddof=1) / math.sqrt(len(savings)))
+    # The mean is over its standard error just when the sum is over the root of the sum of squares.
+    return bool(savings.sum() > math.sqrt(savings @ savings))
 
 
 def expenses(map: Map, residuals: Floats, data_size: int) -> Floats:
@@ -41,4 +42,4 @@ def expenses(map: Map, residuals: Floats, data_size: int) -> Floats:
 
 def divergence(residuals: Floats) -> float:
     """A mean of `‖z + g‖²` through its fourth root: it feels the tails, but no wild draw swamps it."""
-    return float((residuals**0.25).mean() ** 4)
+    return float((np.sqrt(np.sqrt(residuals)).sum() / len(residuals)) ** 4)

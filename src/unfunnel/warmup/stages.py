@@ -16,6 +16,7 @@ from unfunnel.warmup.health import refuse_runaway, restart_stragglers
 from unfunnel.warmup.history import History
 from unfunnel.warmup.methods import Metric
 from unfunnel.warmup.rule import EXACT, NEGLIGIBLE
+from unfunnel.warmup.tails import probe_tails
 
 
 class Search(enum.Enum):
@@ -187,14 +188,20 @@ class Warmup:
             self._steady, self._stalls = min(self._steady, _AFTER_DISTURBANCE), 0
             search = WINDOWS[self._steady - 1].search if self._steady else search
         best = incumbent = assess(engine.map, split.held_out)
+        # A curved map is dear to refit.
+        enough = EXACT if engine.map.linear else NEGLIGIBLE
         if self.metric:
             challenger = chooser.classical(split, engine.map, self.metric)
             best = challenger if engine.adopt(challenger.map) else incumbent
-        elif (searching := self._is_due(search, incumbent)) or incumbent.divergence > EXACT:
+        elif (searching := self._is_due(search, incumbent)) or incumbent.divergence > enough:
+            # The tails decide only once the bulk fits, and a linear map has no neck to get wrong.
+            late = searching and self._steady > _ENOUGH_FOR_LINEAR and incumbent.divergence < FITS_WELL
+            curved = late and not engine.map.linear
+            chooser.tails = probe_tails(engine.map, split.training, engine.probe) if curved else None
             challenger = chooser.challenger(split, engine.map, searching, search is Search.THOROUGHLY)
-            best = (
-                challenger if chooser.beats(challenger, incumbent) and engine.adopt(challenger.map) else best
-            )
+            # The refit has seen more draws, so it is the present map that has to win.
+            if not chooser.beats(incumbent, challenger) and engine.adopt(challenger.map):
+                best = challenger
         gain = _gain(incumbent, best)
         self._divergence, self._stalls = best.divergence, 0 if gain > _PROGRESS else self._stalls + 1
         engine.retune(best.divergence, gain)

@@ -76,9 +76,11 @@ class Funnels(Layer):
 
 
 def _telling_rows(problem: Problem) -> Sample:
-    """As many draws as the search uses: a spread of them, and those that the map fits worst."""
-    count, most = len(problem.residuals), most_rows(problem.training.dim)
-    if count <= most:
-        return problem.training
-    worst = np.argsort(problem.residuals)[-int(most * _WORST_SHARE) :]
-    return problem.training.rows(np.union1d(worst, np.linspace(0, count - 1, most - len(worst)).astype(int)))
+    """As many rows as the search uses: a spread of draws, those that the map fits worst, and the tails."""
+    tails = problem.tails or problem.training.rows(slice(0))
+    count, most = len(problem.residuals), most_rows(problem.training.dim) - len(tails.positions)
+    draws = problem.training
+    if count > most:
+        worst = np.argsort(problem.residuals)[-int(most * _WORST_SHARE) :]
+        draws = draws.rows(np.union1d(worst, np.linspace(0, count - 1, most - len(worst)).astype(int)))
+    return Sample(*map(np.concatenate, zip(draws, tails, strict=True)))
