@@ -7,7 +7,7 @@ import pytest
 from arviz_stats.base import array_stats
 from scipy.signal import lfilter
 
-from benchmarks import scoring, targets
+from benchmarks import scoring, source_size, targets
 
 AXES = {"chain_axis": 0, "draw_axis": 1}
 
@@ -46,3 +46,11 @@ def test_the_rank_test_sees_a_missing_tail():
     ranks = np.random.default_rng(1).integers(0, RANKS, 600)
     assert uniformity(ranks) > 0.01
     assert uniformity(np.where(ranks < 0.03 * RANKS, 0, ranks)) < 0.001
+
+
+def test_source_size_tells_named_numbers_from_inline_ones_and_skips_plain_ones(tmp_path):
+    (tmp_path / "part").mkdir()
+    (tmp_path / "part" / "a.py").write_text(
+        "A, B = 0.3, 1\n\ndef f(x):\n    return 7 * x[3] ** 3 + 2 - 1e-9\n"
+    )
+    assert source_size.measure(tmp_path)["part"] == {"lines": 4, "named": 1, "inline": 2}

@@ -1,7 +1,7 @@
 """One round: every chain takes the same number of fitted leapfrog steps, wherever it is in its transition.
 
 Most transitions are one round long. An orbit whose energy strays is taken again with half the step, over
-twice the rounds, and so on. As in `kernel.integrator`, it stands only if every coarser level also fails
+twice the rounds, and so on. As in `kernel.integrator`, it stands only if every coarser one also fails
 from its end, going back. A chain that refines falls behind, while the others go on to their next draws.
 """
 
@@ -45,7 +45,7 @@ class Search(NamedTuple):
     rounds: Any  # spent on this transition
     halvings: Any  # of the orbit under way
     done: Any  # rounds of that orbit
-    found: Any  # the proposal's halvings, while coarser levels are being tried backwards
+    found: Any  # the proposal's halvings, while coarser orbits are being tried backwards
     stretch: Any
     lowest: Any
     highest: Any

@@ -20,6 +20,8 @@ _LEAST_JUMPS = 30
 _BATCHES = 8
 # Besides its gradients, a draw costs about this many to make, store and judge.
 _OVERHEAD = 1.5
+# Chains that never moved must still have a finite cost.
+_LEAST_SHARE = 1e-6
 
 
 class Jumps(NamedTuple):
@@ -68,7 +70,7 @@ def worst_correlation(jumps: Floats) -> float:
 def effective_share(jumps: Jumps) -> float:
     """Roughly the least effective sample size for each draw."""
     correlation = max(worst_correlation(jumps.plain), worst_correlation(jumps.folded), 0.0)
-    return max((1 - correlation) / (1 + correlation), 1e-6)
+    return max((1 - correlation) / (1 + correlation), _LEAST_SHARE)
 
 
 def cost(jumps: Jumps) -> float:

@@ -27,14 +27,28 @@ from unfunnel.warmup.quasi_newton import (
     remember,
 )
 
+# Bounds on the work, which few paths come near. Trials are those of one line search.
 _MOST_DIVES, _MOST_ITERATIONS, _MOST_TRIALS = 3, 400, 60
 # How far back a coordinate that dived is put. On a log scale it is a factor of 20.
 _WIDENING = 3.0
+# The good draws for an ELBO, which need only rank iterates, and the most that may be tried.
 _ELBO_DRAWS, _MOST_ELBO_DRAWS = 2, 10
 # Down a neck the density gains what the volume loses, so the plain ELBO barely falls. This one does.
 _TEMPER = 0.7
 # A path ends when it promises less than this gain in log density. In a narrow valley it promises little.
 _ENOUGH = 1e-6
+# Wolfe's conditions, with the usual constants: enough of a rise, and a slope that has eased.
+_SUFFICIENT, _EASED = 1e-4, 0.9
+# What a step is multiplied by where it is too short, and where it met no density. It is never cut by more.
+_EXTENSION, _RETREAT, _SHARPEST_CUT = 4.0, 0.2, 0.1
+# A change in log density is beyond chance only past this, which matters when coordinates are few.
+_SLACK = 10.0
+# A coordinate has dived if it gave this share of the rise.
+_DIVER_SHARE = 0.05
+# After this many iterations, a rise of this much for each coordinate with no better ELBO is a dive.
+_PATIENCE, _DIVE = 20, 3.0
+# An ELBO costs a few gradients, so the gap between two grows by one in this many iterations.
+_SPACING = 6
 
 
 class Site(NamedTuple):
@@ -113,7 +127,7 @@ def _divers(best: _Best, end: Site) -> Flags:
     rise = end.log_density[0] - best.iterate.log_density[0]
     # Its children gain too, but with tiny moves.
     far = np.abs(end.position - best.iterate.position) > 1
-    return far & (best.gains > 0.05 * rise) & (rise > 0.5 * len(best.gains) + 10)
+    return far & (best.gains > _DIVER_SHARE * rise) & (rise > 0.5 * len(best.gains) + _SLACK)
 
 
 @hot
@@ -143,14 +157,18 @@ def _line_search(path: _Path, direction: Floats, length: float) -> bool:
         copy(here.position, trial.position)
         add(trial.position, length, direction)
         if not _visit(path):
-            high, length = length, low + 0.2 * (length - low)
+            high, length = length, low + _RETREAT * (length - low)
             continue
         rise = trial.log_density[0] - here.log_density[0]
-        if rise < 1e-4 * length * slope:
+        if rise < _SUFFICIENT * length * slope:
             peak = 0.5 * slope * length / (slope * length - rise)
-            high, length = length, low + min(max(peak, 0.1), 0.5) * (length - low)
-        elif dot(trial.gradient, direction) > 0.9 * slope and high == math.inf and attempt < _MOST_TRIALS - 1:
-            low, length = length, 4.0 * length
+            high, length = length, low + min(max(peak, _SHARPEST_CUT), 0.5) * (length - low)
+        elif (
+            dot(trial.gradient, direction) > _EASED * slope
+            and high == math.inf
+            and attempt < _MOST_TRIALS - 1
+        ):
+            low, length = length, _EXTENSION * length
         else:
             return rise > 0.0
     return False
@@ -170,8 +188,8 @@ def _judge(path: _Path, memory: Memory, count: int, rng: np.random.Generator, be
         add(trial.position, 1.0, here.position)
         drop = abs(expected - trial.log_density[0]) if _visit(path) else math.inf
         drops, good = drops + drop, good + 1
-        if drop > 2.0 * dim + 10.0:
-            width, drops, good = width * max(math.sqrt(dim / drop), 0.1), 0.0, 0
+        if drop > 2.0 * dim + _SLACK:
+            width, drops, good = width * max(math.sqrt(dim / drop), _SHARPEST_CUT), 0.0, 0
         if good == _ELBO_DRAWS:
             break
     width *= math.sqrt(min(0.5 * dim * good / drops, 1.0))
@@ -209,11 +227,9 @@ def _follow(path: _Path, memory: Memory, rng: np.random.Generator, best: _Best) 
             _copy_site(trial, here)
         finished = not moved or (promised < _ENOUGH and count == len(memory.moves)) or promised < _ENOUGH**2
         if count and (finished or iteration >= next_look):
-            next_look = iteration + 2 + iteration // 6
+            next_look = iteration + 2 + iteration // _SPACING
             _judge(path, memory, count, rng, best)
-            # So large a rise with no better ELBO is a dive.
-            finished |= (
-                iteration > 20 and here.log_density[0] - best.iterate.log_density[0] > 3.0 * dim + 20.0
-            )
+            rise = here.log_density[0] - best.iterate.log_density[0]
+            finished |= iteration > _PATIENCE and rise > _DIVE * dim + 2.0 * _SLACK
         if finished:
             return

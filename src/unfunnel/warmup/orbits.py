@@ -37,6 +37,8 @@ _ACCEPTED = 0.7
 _AIM, _BELIEVED = 0.15, (-0.5, 0.99)
 # A duration grows by at most the first factor in a window, and a poor fit makes it up to the second longer.
 _MOST_GROWTH, _MOST_LENGTHENING = 2.0, 3.0
+# A better map narrows the widest direction by about this power of the gain in divergence.
+_NARROWING = 0.25
 
 REFINED_NUTS = Orbit(
     Integrator(fitted=1.0, tolerance=1.0, max_halvings=8),
@@ -106,9 +108,9 @@ def next_orbit(last: Orbit, jumps: Jumps | None, divergence: float, dim: int, ga
         return timed(QUARTER_TURN, LEAST_NUTS)
     duration = max(last.duration, QUARTER_TURN)
     if moved := jumps and jumps.only(~jumps.by_nuts & (jumps.records["acceptance_rate"] > _ACCEPTED)):
-        # A direction of width σ has the correlation cos(duration / σ), and a better map narrows it.
+        # A direction of width σ has the correlation cos(duration / σ).
         turn = math.acos(np.clip(worst_correlation(moved.plain), *_BELIEVED))
-        duration *= min(math.acos(_AIM) / turn, _MOST_GROWTH) / gain**0.25
+        duration *= min(math.acos(_AIM) / turn, _MOST_GROWTH) / gain**_NARROWING
     share = TRIAL_NUTS if divergence > _DOUBTFUL * dim else LEAST_NUTS
     return timed(min(max(duration, QUARTER_TURN), _LONGEST_DURATION), share)
 

@@ -9,7 +9,10 @@ from unfunnel.arrays import Floats
 from unfunnel.jit import hot
 from unfunnel.kernel.vectors import add, copy, dot
 
+# The moves that are kept: enough for a narrow valley, but fewer where they would not stay in the cache.
 _LONGEST, _SHORTEST, _MOST_NUMBERS = 24, 5, 500_000
+# The weight of the earlier moves in the diagonal, which so follows the last five or so.
+_DECAY = 0.8
 
 
 class Memory(NamedTuple):
@@ -58,8 +61,8 @@ def remember(memory: Memory, count: int, move: Floats, fall: Floats) -> int:
     weighted, shrink = 0.0, 1.0 / math.sqrt(curvature)
     for i in range(len(move)):
         memory.moves[count, i], memory.falls[count, i] = move[i] * shrink, fall[i] * shrink
-        memory.squares[0, i] = 0.8 * memory.squares[0, i] + memory.moves[count, i] ** 2
-        memory.squares[1, i] = 0.8 * memory.squares[1, i] + memory.falls[count, i] ** 2
+        memory.squares[0, i] = _DECAY * memory.squares[0, i] + memory.moves[count, i] ** 2
+        memory.squares[1, i] = _DECAY * memory.squares[1, i] + memory.falls[count, i] ** 2
         # The Fisher estimate: exact for independent normals, whatever their scales.
         variance = math.sqrt(memory.squares[0, i] / memory.squares[1, i])
         if move[i] != 0.0 and 0.0 < variance < math.inf:

@@ -9,6 +9,9 @@ from unfunnel.arrays import Floats
 from unfunnel.maps.funnels.tables import NONE, Plan
 from unfunnel.maps.layer import REAL_SIZE, Funnel
 
+# A funnel is measured between these quantiles of its scale, and short of overflow.
+_ENDS, _LARGEST_LOG = (0.01, 0.99), 700
+
 
 class _Member(NamedTuple):
     child: int
@@ -23,7 +26,7 @@ def funnels_in(layer: Plan, positions: Floats) -> list[Funnel]:
         return []
     parents = np.unique(np.concatenate([layer.factors["parent"], layer.factors["second_parent"]]))
     offsets = positions.reshape(-1, len(layer.origin))[:, parents] - layer.origin[parents]
-    ends = dict(zip(parents.tolist(), np.quantile(offsets, [0.01, 0.99], axis=0).T.tolist(), strict=True))
+    ends = dict(zip(parents.tolist(), np.quantile(offsets, _ENDS, axis=0).T.tolist(), strict=True))
     found = []
     for (scale, _), members in _members(layer, ends).items():
         # A group's mean feels the scale too, but it is the funnel's location and not its child.
@@ -59,7 +62,8 @@ def _members(layer: Plan, ends: dict[int, list[float]]) -> dict[tuple[int, bool]
             for parent, exponent in zip(factors[factor][:2], factors[factor][2:4], strict=True):
                 if parent != NONE:
                     low, high = (
-                        np.log(rest + amount * np.exp(min(exponent * end, 700))) for end in ends[parent]
+                        np.log(rest + amount * np.exp(min(exponent * end, _LARGEST_LOG)))
+                        for end in ends[parent]
                     )
                     members[parent, exponent > 0].append(_Member(child, exponent, abs(high - low), locations))
     return members

@@ -22,6 +22,18 @@ _TRUE_FORM = 0.5
 _LEAST_LINEAR_GAIN = 0.3
 # A family this large is tried on every coordinate, and must leave at most this share of its own misfit.
 LARGE_FAMILY, _FAR_BETTER = 20, 0.2
+# A child fits badly at this many times its family's misfit, and this much more.
+_BADLY, _ANY_MISFIT = 3, 0.01
+# Searches are dear. A family may have this many for bad fits, and one more for every so many children.
+_SEARCHES, _CHILDREN_A_SEARCH = 3, 8
+# The first child may mislead, so the search is repeated at this one, and then at this interval.
+_SECOND_LOOK, _INTERVAL = 4, 24
+# The most suspected parents that a search tries.
+_MOST_GUESSES = 4
+# Under this misfit a fit is exact, and its weights do not matter.
+_EXACT = 1e-8
+# The neck is one in this many draws: those of the least weight.
+_NECK = 6
 
 
 @dataclass
@@ -35,8 +47,9 @@ class _Family:
 
     def wants_search(self, misfit: float) -> bool:
         """A search is due for the first child, now and then after it, and when a child fits badly."""
-        badly = misfit > 3 * self.misfit + 0.01 and self.searches < 3 + self.size // 8
-        return self.size == 1 or self.size % 24 == 4 or badly
+        may = self.searches < _SEARCHES + self.size // _CHILDREN_A_SEARCH
+        badly = misfit > _BADLY * self.misfit + _ANY_MISFIT
+        return self.size == 1 or self.size % _INTERVAL == _SECOND_LOOK or (may and badly)
 
 
 class Families:
@@ -90,14 +103,13 @@ class Families:
             popular = [scale for scale, count in self._popular.most_common(2) if count > 1]
             guesses = one_for_each_parent([*own, *passed_on, *self._free([*popular, *rough.guesses])])
             search = ScaleSearch(self._columns, self._spreads, child, best.locations, bends, best.fit.weights)
-            scales = search.run(scales, guesses[:4], inherited)
+            scales = search.run(scales, guesses[:_MOST_GUESSES], inherited)
             best = fit(scales, search.weights)
             family.searches += 1
             self._popular.update(part for scale in best.scales for part in scale.parts)
             if len(best.scales) >= len(family.scales):
                 family.scales, family.misfit = scales, best.fit.misfit
-        # Where the fit is exact the weights do not matter.
-        return best if scales and best.fit.misfit < 1e-8 else fit(scales, best.fit.weights)
+        return best if scales and best.fit.misfit < _EXACT else fit(scales, best.fit.weights)
 
     def _in_largest_family(self, best: Conditional, locations: list[int]) -> Conditional | None:
         """Its fit under the commonest scales, if that is far better.
@@ -127,5 +139,5 @@ class Families:
 def _sharpens_in_the_neck(conditional: Conditional) -> bool:
     """In a true funnel the prior takes over from all else as it narrows, so the fit gets better there."""
     squares = conditional.fit.residuals**2
-    neck = np.argsort(conditional.fit.weights)[: len(squares) // 6]
+    neck = np.argsort(conditional.fit.weights)[: len(squares) // _NECK]
     return bool(conditional.scales and squares[neck].mean() < _TRUE_FORM * squares.mean())

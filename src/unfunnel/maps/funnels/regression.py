@@ -18,7 +18,16 @@ from unfunnel.maps.funnels.tables import NONE, TERM, factor_slopes, factor_value
 KEEP_ALL, USUAL, STRICT = 0.0, 15.0, 30.0
 # It must also explain this share of the gradient.
 _WORTHWHILE = 1e-4
+# A regressor with less than this share of its length outside the others adds only round-off.
 _COLLINEAR = 1e-11
+# Round-off leaves at least this misfit.
+_LEAST_MISFIT = 1e-14
+#: A residual of more standard deviations than this is wild, and its weight falls.
+WILD = 4.0
+# A few wild gradients must not raise the spread of all past this.
+_MOST_SPREAD = 1e4
+# This share of a gradient's variance tempers its strain, so that a few large ones decide no correlation.
+_TEMPER = 0.3
 
 
 class Columns(NamedTuple):
@@ -198,7 +207,7 @@ def regress(
             terms[count].coefficient = -coefficient
             count = n_precision = _offer(terms, count, terms[index].factor, NONE)
     rows = len(weights)
-    misfit = max(table[-1, -1], 1e-14) if n_precision else math.inf
+    misfit = max(table[-1, -1], _LEAST_MISFIT) if n_precision else math.inf
     fit = Fit(
         terms[: count if n_precision else 0],
         n_precision,
@@ -223,11 +232,10 @@ def _describe_rows(offsets: Floats, gradients: Floats, precision: Floats, pull: 
     for row in range(len(pull)):
         fitted = pull[row] - precision[row] * offsets[row]
         residual = gradients[row] - fitted
-        variance = min(spread, 1e4) * precision[row] + residual**2 / 16.0
+        variance = min(spread, _MOST_SPREAD) * precision[row] + residual**2 / WILD**2
         fit.weights[row] = 1.0 / math.sqrt(variance)
         fit.residuals[row] = residual * fit.weights[row]
-        # Tempered, so that a few large gradients do not decide a correlation.
-        fit.strains[row] = residual * fitted / (fitted**2 + 0.3 * variance)
+        fit.strains[row] = residual * fitted / (fitted**2 + _TEMPER * variance)
 
 
 @compiled

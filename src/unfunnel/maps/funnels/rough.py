@@ -13,13 +13,25 @@ import numpy as np
 
 from unfunnel.arrays import Floats
 from unfunnel.maps.funnels.child import Conditional, Factor, fit_child
-from unfunnel.maps.funnels.regression import STRICT, USUAL, Columns
-from unfunnel.maps.funnels.screen import Trends, likely_bends, likely_locations, trends
+from unfunnel.maps.funnels.regression import STRICT, USUAL, WILD, Columns
+from unfunnel.maps.funnels.screen import TINY, Trends, likely_bends, likely_locations, trends
 
 # A correlation is clear beyond this many standard errors.
 _CLEAR = 4.0
 # A fit that leaves this share of the gradient may lack a second scale.
 _POOR = 0.3
+# A product of two scales has more freedom, and must leave at most this share of what one scale does.
+_PRODUCT_SHARE = 0.7
+# A trend that sets only the weights need not be as clear.
+_LIKELY = 3
+# A log squared gradient's slope says more than its sign at this correlation, or where it is this steep.
+_STRONG, _STEEP = 0.6, 4
+# The most locations to offer of those that many coordinates share, and of those that a residual follows.
+_MOST_POPULAR, _MOST_SHIFTS = 5, 3
+# The most locations of a rough fit, and the draws that each needs.
+_MOST_LOCATIONS, _DRAWS_A_LOCATION = 10, 10
+# The spreads that a log standard deviation can have.
+_LEAST_SPREAD, _MOST_SPREAD = 0.01, 3
 
 
 class RoughFit(NamedTuple):
@@ -48,16 +60,15 @@ def one_for_each_parent(guesses: Iterable[Factor]) -> list[Factor]:
 def _first_pass(columns: Columns, spreads: Floats) -> list[RoughFit]:
     offsets, gradients = columns.offsets[:-1], columns.gradients[:-1]
     noise, squares = offsets.shape[1] ** -0.5, gradients**2
-    sizes = trends(np.log(squares + 1e-300), offsets)
-    slopes = sizes.slopes[:, :1] * (np.abs(sizes.correlations[:, :1]) > 3 * noise)
+    sizes = trends(np.log(squares + TINY), offsets)
+    slopes = sizes.slopes[:, :1] * (np.abs(sizes.correlations[:, :1]) > _LIKELY * noise)
     weights = _weights(np.exp(slopes * offsets[sizes.parents[:, 0]]), squares)
     locations, bends = likely_locations(offsets, gradients).tolist(), likely_bends(offsets).tolist()
     roughs = []
     for child, rows in enumerate(_by_child(sizes)):
         guesses = [
-            # Only a strong slope of the log squared gradient says more than its sign.
             Factor(parent, exponent=slope)
-            if abs(correlation) > 0.6 or (abs(correlation) > _CLEAR * noise and abs(slope) > 4)
+            if abs(correlation) > _STRONG or (abs(correlation) > _CLEAR * noise and abs(slope) > _STEEP)
             else _usual(parent, slope, spreads[parent])
             for parent, slope, correlation in rows
         ]
@@ -67,7 +78,9 @@ def _first_pass(columns: Columns, spreads: Floats) -> list[RoughFit]:
         clear = [_usual(*row[:2], spreads[row[0]]) for row in rows if abs(row[2]) > _CLEAR * noise]
         if len(pair := one_for_each_parent(clear)[:2]) == 2 and conditional.fit.misfit > _POOR:
             product = _fit_product(columns, child, pair[0].times(pair[1]), suspects)
-            conditional = product if product.fit.misfit < 0.7 * conditional.fit.misfit else conditional
+            conditional = (
+                product if product.fit.misfit < _PRODUCT_SHARE * conditional.fit.misfit else conditional
+            )
         roughs.append(RoughFit(conditional, guesses, suspects))
     return roughs
 
@@ -81,7 +94,7 @@ def _fit_product(columns: Columns, child: int, product: Factor, suspects: list[i
 
 def _weights(trend: Floats, squares: Floats) -> Floats:
     """One over the spread of gradients whose squares follow a trend, and less for a wild one."""
-    return (trend * (squares / trend).mean(axis=-1, keepdims=True) + squares / 16) ** -0.5
+    return (trend * (squares / trend).mean(axis=-1, keepdims=True) + squares / WILD**2) ** -0.5
 
 
 def _second_pass(columns: Columns, spreads: Floats, firsts: list[RoughFit]) -> list[RoughFit]:
@@ -89,7 +102,7 @@ def _second_pass(columns: Columns, spreads: Floats, firsts: list[RoughFit]) -> l
     strains = _by_child(trends(np.array([fit.strains for fit in fits]), offsets))
     shifts = trends(np.array([fit.residuals for fit in fits]), offsets).parents.tolist()
     votes = Counter(location for first in firsts for location in first.conditional.locations)
-    popular = [location for location, count in votes.most_common(5) if count > 1]
+    popular = [location for location, count in votes.most_common(_MOST_POPULAR) if count > 1]
     least, roughs = _CLEAR * offsets.shape[1] ** -0.5, []
     for child, (earlier, guesses, suspects) in enumerate(firsts):
         sharp = [
@@ -101,7 +114,7 @@ def _second_pass(columns: Columns, spreads: Floats, firsts: list[RoughFit]) -> l
             if abs(correlation) > least
         ]
         scales = tuple(one_for_each_parent([*earlier.scales, *clear])[:2])
-        offered = _others(child, [*earlier.locations, *shifts[child][:3], *popular], columns)
+        offered = _others(child, [*earlier.locations, *shifts[child][:_MOST_SHIFTS], *popular], columns)
         bends = tuple(factor for factor in earlier.used_factors if factor.bend)
         conditional = fit_child(columns, child, scales, bends, offered, earlier.fit.weights, STRICT)
         guesses = one_for_each_parent([*conditional.scales, *scales, *sharp, *guesses])
@@ -115,12 +128,12 @@ def _by_child(table: Trends) -> list[list[tuple[int, float, float]]]:
 
 
 def _others(child: int, places: list[int], columns: Columns) -> list[int]:
-    """Few draws can support only few parents."""
-    return [place for place in dict.fromkeys(places) if place != child][
-        : min(10, columns.offsets.shape[1] // 10)
-    ]
+    most = min(_MOST_LOCATIONS, columns.offsets.shape[1] // _DRAWS_A_LOCATION)
+    return [place for place in dict.fromkeys(places) if place != child][:most]
 
 
 def _usual(parent: int, sign: float, spread: float) -> Factor:
     """The exponent of a log standard deviation, unless the parent's spread rules that out."""
-    return Factor(parent, exponent=math.copysign(2.0 if 0.01 < spread < 3 else 1 / spread, sign))
+    return Factor(
+        parent, exponent=math.copysign(2.0 if _LEAST_SPREAD < spread < _MOST_SPREAD else 1 / spread, sign)
+    )

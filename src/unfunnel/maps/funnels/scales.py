@@ -14,7 +14,14 @@ from unfunnel.maps.funnels.tables import NONE
 _SIGNIFICANT, _WORTHWHILE = 12.0, 1e-6
 # A factor may vary by at most this many e-folds for one standard deviation of its parent.
 _STEEPEST = 12.0
+# Floors to try first, a factor of about 5 apart, where a factor is 1 in the bulk.
 _FLOORS = (0.03, 0.15, 0.7, 3.0)
+# Parabolas are fitted over this share of a number at first, and never under the second, for round-off.
+_FIRST_REACH, _LEAST_REACH = 0.2, 1e-3
+# The most parabolas, and the most that one may shrink or grow a number by.
+_ROUNDS, _MOST_SHRINKING, _MOST_GROWTH = 8, 0.5, 0.7
+# A minimum is sharp if it is under this share of its sides. Only a narrow parabola is accurate there.
+_SHARP = 0.1
 
 
 class ScaleSearch:
@@ -103,7 +110,7 @@ class ScaleSearch:
         if not self._consider([self._with(index, source._replace(floor=0.0))]):
             self._tune(index, lambda scale, ratio: scale._replace(floor=scale.floor * ratio**2), rounds=2)
 
-    def _tune(self, index: int, change: Callable[[Factor, float], Factor], rounds: int = 8) -> None:
+    def _tune(self, index: int, change: Callable[[Factor, float], Factor], rounds: int = _ROUNDS) -> None:
         """Change one scale by a ratio, found by fitting parabolas."""
 
         def changed(move: float) -> Scales:
@@ -111,8 +118,8 @@ class ScaleSearch:
 
         # Half the exponent is that of a log variance or log precision.
         self._consider([changed(-0.5)])
-        reach = 0.2
-        for _ in range(rounds):
+        reach = _FIRST_REACH
+        for turn in range(rounds):
             if self._is_exact():
                 return
             low, middle, high = (self._misfit(changed(move)) for move in (-reach, 0, reach))
@@ -122,10 +129,9 @@ class ScaleSearch:
                 if 0 < curvature < math.inf
                 else math.copysign(1, low - high)
             )
-            move = min(max(move, -0.5), 0.7)
+            move = min(max(move, -_MOST_SHRINKING), _MOST_GROWTH)
             if self._consider([changed(each) for each in (move, -reach, reach)]):
                 self._reweigh()
-            elif reach < 0.2 or middle > 0.1 * min(low, high):
+            elif turn or middle > _SHARP * min(low, high):
                 return
-            # Close to a sharp minimum only a narrow parabola is accurate.
-            reach = min(max(abs(move) / 2, 1e-3), 0.19)
+            reach = min(max(abs(move) / 2, _LEAST_REACH), _FIRST_REACH)

@@ -12,11 +12,22 @@ from unfunnel.arrays import Floats, Integers
 # Up to this many coordinates every pair is compared. Beyond it a parent must be shared by many
 # children, or be a neighbour in the model's order, which keeps the work linear.
 MOST_PAIRED = 1200
+# The shared scales and locations that every coordinate is tried with, and the sums that help to find them.
 _SHARED_SCALES, _SHARED_LOCATIONS, _BLOCKS = 3, 5, 24
 # A weaker correlation than this costs a sampler little.
 _STRONG = 0.35
 # A mean correlation, over more than `MOST_PAIRED` coordinates, that noise does not reach.
 _CLEAR_TOGETHER = 0.025
+# With that many coordinates, a correlation is clear past this many standard errors.
+_CLEAR = 5
+# A search is promising if this many show a scale, or this share a neighbour.
+_LEAST_SCALED, _LEAST_LINKED = 4, 0.05
+# The fewest siblings in a sum, and a coordinate's best matches by gradient and by position.
+_LEAST_BLOCK, _BY_FORCE, _BY_POSITION = 4, 4, 3
+# Gradients are cut off softly at this many times their median size.
+_TEMPER = 2
+#: Keeps a logarithm or a quotient of 0 finite.
+TINY = 1e-300
 
 
 class Trends(NamedTuple):
@@ -29,7 +40,7 @@ class Trends(NamedTuple):
 
 def _unit_rows(rows: Floats) -> tuple[Floats, Floats]:
     centred = rows - rows.mean(axis=1, keepdims=True)
-    lengths = np.sqrt(np.einsum("in,in->i", centred, centred)) + 1e-300
+    lengths = np.sqrt(np.einsum("in,in->i", centred, centred)) + TINY
     return (centred / lengths[:, None]).astype(np.float32), lengths
 
 
@@ -55,7 +66,7 @@ def _shared_parents(signals: Floats, positions: Floats) -> list[int]:
     """The coordinates that explain most of all the signals, each beyond what the earlier ones do."""
     # Siblings tend to be stored together, and their sum shows a parent that is faint in each.
     blocks, _ = _unit_rows(
-        np.add.reduceat(signals, np.arange(0, len(signals), max(4, len(signals) // _BLOCKS)))
+        np.add.reduceat(signals, np.arange(0, len(signals), max(_LEAST_BLOCK, len(signals) // _BLOCKS)))
     )
     left = np.vstack([signals, blocks])
     chosen: list[int] = []
@@ -89,7 +100,7 @@ def trends(signals: Floats, offsets: Floats) -> Trends:
 def _forces(gradients: Floats) -> Floats:
     """Tempered, as a funnel's few huge gradients would otherwise decide every correlation."""
     squares = gradients**2
-    tempered = gradients / np.sqrt(squares + 4 * np.median(squares, axis=1, keepdims=True) + 1e-300)
+    tempered = gradients / np.sqrt(squares + _TEMPER**2 * np.median(squares, axis=1, keepdims=True) + TINY)
     return _unit_rows(tempered)[0]
 
 
@@ -101,7 +112,7 @@ def likely_locations(offsets: Floats, gradients: Floats) -> Integers:
     if dim > MOST_PAIRED:
         return np.column_stack([(own - 1) % dim, (own + 1) % dim, shared])
     positions, _ = _unit_rows(offsets)
-    by_force, by_position = _closest(forces, forces, 4), _closest(positions, positions, 3)
+    by_force, by_position = _closest(forces, forces, _BY_FORCE), _closest(positions, positions, _BY_POSITION)
     return np.hstack([by_force[:, :2], by_position[:, :1], shared, by_force[:, 2:], by_position[:, 1:]])
 
 
@@ -109,15 +120,18 @@ def is_promising(offsets: Floats, gradients: Floats) -> bool:
     """Whether a search could find anything. With too many coordinates to pair, some must show a parent."""
     if len(offsets) <= MOST_PAIRED:
         return True
-    clear = max(5 / np.sqrt(offsets.shape[1]), _STRONG)
-    scales = trends(np.log(gradients**2 + 1e-300), offsets)
+    clear = max(_CLEAR / np.sqrt(offsets.shape[1]), _STRONG)
+    scales = trends(np.log(gradients**2 + TINY), offsets)
     # The scale of thousands of children moves little, and so shows only in their mean.
     together = np.bincount(scales.parents.ravel(), scales.correlations.ravel()) / len(offsets)
-    if np.abs(together).max() > _CLEAR_TOGETHER or (np.abs(scales.correlations[:, 0]) > clear).sum() >= 4:
+    if (
+        np.abs(together).max() > _CLEAR_TOGETHER
+        or (np.abs(scales.correlations[:, 0]) > clear).sum() >= _LEAST_SCALED
+    ):
         return True
     forces = _forces(gradients)
     by_neighbour = np.einsum("in,in->i", forces[1:], forces[:-1])
-    return bool((np.abs(by_neighbour) > clear).mean() > 0.05)
+    return bool((np.abs(by_neighbour) > clear).mean() > _LEAST_LINKED)
 
 
 def likely_bends(offsets: Floats) -> Integers:

@@ -21,15 +21,21 @@ from unfunnel.maps.funnels.screen import is_promising
 from unfunnel.maps.funnels.tables import CHILD, NONE, TERM, Plan
 from unfunnel.maps.sample import Sample
 
+#: Fewer draws show no funnel.
 LEAST_ROWS = 40
-_MOST_LOCATIONS = 12
+# A search's time goes with the numbers that it sees, so it takes about this many, in this range of draws.
+_NUMBERS, _FEWEST_DRAWS, _MOST_DRAWS = 200_000, 300, 800
+# A child's most locations, the draws that each needs, and how many may be mere suspects.
+_MOST_LOCATIONS, _DRAWS_A_LOCATION, _MOST_SUSPECTS = 12, 12, 3
+# The weights of a link that a coordinate chose, and of one left by a child. One that chose it has 1.
+_CHOSEN, _INHERITED = 2, 3
 # Being a scale's parent counts as this many links, which puts a scale after its children.
 _SCALE_LINKS = 10
 
 
 def most_rows(dim: int) -> int:
     """How many draws a search uses. With many coordinates, siblings make up for fewer."""
-    return min(max(200_000 // dim, 300), 800)
+    return min(max(_NUMBERS // dim, _FEWEST_DRAWS), _MOST_DRAWS)
 
 
 def fit_funnels(sample: Sample) -> Plan:
@@ -50,27 +56,26 @@ def _eliminate(columns: Columns) -> list[Conditional]:
     remaining, links = set(range(len(roughs))), _links(roughs)
     families = Families(columns, spreads, roughs, remaining)
     inherited: list[Counter[Factor]] = [Counter() for _ in roughs]
-    # Few draws can support only few parents.
-    most = min(_MOST_LOCATIONS, columns.offsets.shape[1] // 12)
+    most = min(_MOST_LOCATIONS, columns.offsets.shape[1] // _DRAWS_A_LOCATION)
     conditionals = []
     for child in _order(roughs, links)[:-1]:
         remaining.remove(child)
         linked = [each for each, _ in links[child].most_common() if each in remaining]
         others = [each for each in roughs[child].suspects if each in remaining and each not in linked]
         scales = [scale for scale, _ in inherited[child].most_common(2)]
-        conditional = families.fit(child, (linked + others[:3])[:most], scales)
+        conditional = families.fit(child, (linked + others[:_MOST_SUSPECTS])[:most], scales)
         if conditional is not None and _straighten(columns, spreads, conditional):
             conditionals.append(conditional)
             # Its parents are now linked to each other, and feel its scales.
             for location in conditional.locations:
-                links[location].update(dict.fromkeys(conditional.locations, 3))
+                links[location].update(dict.fromkeys(conditional.locations, _INHERITED))
                 inherited[location].update(conditional.scales)
     return conditionals
 
 
 def _links(roughs: list[RoughFit]) -> list[Counter[int]]:
-    """Each coordinate's neighbours. Those that it chose itself weigh more than those that chose it."""
-    links = [Counter(dict.fromkeys(rough.conditional.locations, 2)) for rough in roughs]
+    """Each coordinate's neighbours, with weights."""
+    links = [Counter(dict.fromkeys(rough.conditional.locations, _CHOSEN)) for rough in roughs]
     for child, rough in enumerate(roughs):
         for location in rough.conditional.locations:
             links[location][child] += 1

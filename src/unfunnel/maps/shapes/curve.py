@@ -8,6 +8,8 @@ from unfunnel.jit import hot
 _STRAIGHT = 0.1
 # Beyond this no normal draw falls, so the inverse need not look further.
 _FARTHEST = 1e6
+# Newton's method doubles its digits, so after a move this small it is exact. Bisection needs the iterations.
+_CONVERGED, _MOST_ITERATIONS = 1e-8, 200
 
 
 @hot
@@ -31,14 +33,14 @@ def invert_curve(height: float, skew: float, tail: float, guess: float) -> float
     low, high = (0.0, reach) if height >= 0.0 else (-reach, 0.0)
     value = min(max(guess, low), high)
     last_move = math.inf
-    for _ in range(200):
+    for _ in range(_MOST_ITERATIONS):
         reached, slope, _ = curve(value, skew, tail)
         if reached < height or (math.isnan(reached) and value < 0.0):
             low = value
         else:
             high = value
         move = (height - reached) / slope
-        if abs(move) <= 1e-8 * abs(value) and slope < math.inf:
+        if abs(move) <= _CONVERGED * abs(value) and slope < math.inf:
             return value + move
         # Down a steep tail Newton only creeps, so halve the bracket unless it is speeding up.
         if not (low < value + move < high and abs(move) < 0.5 * last_move):

@@ -15,12 +15,24 @@ from unfunnel.maps.shapes.curve import curve, invert_curve
 
 _CENTRE, _LOG_SCALE, _SKEW, _LEFT, _RIGHT = range(5)
 _SIZE = 5
+# Past the first two a curve overflows within the draws. A tail past the third needs a first guess.
 _MOST_SKEW, _MOST_TAIL, _HEAVY = 1.2, 1.5, 0.2
 # A curve must be this many squared standard errors from straight, and remove this much divergence.
 _SIGNIFICANT, _WORTHWHILE = 25.0, 0.004
+# The most rounds of Gauss-Newton, and the step of its finite differences.
 _ROUNDS, _NUDGE = 6, 1e-4
 # The fit sees evenly spaced quantiles of this many draws, and all of the few outermost.
 _QUANTILES, _OUTERMOST = 60, 12
+# A fit ends at a round that gains less than this share of the misfit, plus this much.
+_PROGRESS, _LEAST_GAIN = 0.03, 1e-4
+# The halvings of a move, and the tail that counts as none.
+_MOST_HALVINGS, _NO_TAIL = 5, 1e-6
+# Added to a pivot: to keep it invertible, or to hold its number still.
+_RIDGE, _HOLD = 1e-9, 1e12
+# A normal's mean square is 1.57 times its mean size squared. Past this, no polynomial shows the tails.
+_WILD = 3
+# The mass below −2, −½, 0, ½ and 2 standard deviations of a normal.
+_LANDMARKS = 0.023, 0.309, 0.5, 0.691, 0.977
 
 
 def fit_shapes(sample: Sample) -> tuple[Integers, list[Floats]]:
@@ -40,13 +52,12 @@ def fit_shapes(sample: Sample) -> tuple[Integers, list[Floats]]:
 
 
 def _has_wild_draws(offsets: Floats) -> Flags:
-    """Tails so heavy that no polynomial shows them. A normal's mean square is 1.57 times its mean size²."""
-    return np.einsum("ni,ni->i", offsets, offsets) * len(offsets) > 3 * np.abs(offsets).sum(axis=0) ** 2
+    return np.einsum("ni,ni->i", offsets, offsets) * len(offsets) > _WILD * np.abs(offsets).sum(axis=0) ** 2
 
 
 def _guess_shapes(offsets: Floats) -> Floats:
-    """Shapes that match each row's quantiles at 0, ½ and 2 normal standard deviations, with no skew."""
-    lowest, low, middle, high, highest = np.quantile(offsets, [0.023, 0.309, 0.5, 0.691, 0.977], axis=1)
+    """Shapes that match each row's quantiles at the landmarks, with no skew."""
+    lowest, low, middle, high, highest = np.quantile(offsets, _LANDMARKS, axis=1)
     scale = high - low
     left, right = (
         np.clip(np.log(reach / (2 * scale)) / 2, 0, _MOST_TAIL)
@@ -133,7 +144,7 @@ def _newton_move(gradients: Floats, weights: Floats, shape: Floats, values: Floa
     for pivot in range(_SIZE):
         # A tail that presses on its bound stays there.
         held = pivot >= _LEFT and shape[pivot] == 0.0 and system[pivot, _SIZE] < 0.0
-        system[pivot, pivot] += 1e12 if held else 1e-9
+        system[pivot, pivot] += _HOLD if held else _RIDGE
         for row in range(_SIZE):
             ratio = system[row, pivot] / system[pivot, pivot] if row != pivot else 0.0
             for column in range(_SIZE + 1):
@@ -149,7 +160,7 @@ def _step(shape: Floats, move: Floats, share: float, trial: Floats) -> None:
         trial[part] = shape[part] + share * move[part]
     trial[_SKEW] = min(max(trial[_SKEW], -_MOST_SKEW), _MOST_SKEW)
     for side in (_LEFT, _RIGHT):
-        trial[side] = min(trial[side], _MOST_TAIL) if trial[side] > 1e-6 else 0.0
+        trial[side] = min(trial[side], _MOST_TAIL) if trial[side] > _NO_TAIL else 0.0
 
 
 @compiled
@@ -168,14 +179,14 @@ def _fit_curves(offsets: Floats, gradients: Floats, weights: Floats, guesses: Fl
                 copy(guesses[index], shape)
         for _ in range(_ROUNDS):
             move, before = _newton_move(gradients[index], weights, shape, values), best
-            for halvings in range(5):
+            for halvings in range(_MOST_HALVINGS):
                 _step(shape, move, 0.5**halvings, trial)
                 reached = _misfit(offsets[index], gradients[index], weights, trial, values)
                 if reached < best:
                     best = reached
                     _step(shape, move, 0.5**halvings, shape)
                     break
-            if not before - best > 0.03 * before + 1e-4:
+            if not before - best > _PROGRESS * before + _LEAST_GAIN:
                 break
         shape[_SIZE] = first - best
     return fits
