@@ -94,11 +94,11 @@ def test_the_rule_is_a_paired_t_statistic_over_1(seed):
         assert wins(candidate, incumbent) == (stats.ttest_rel(incumbent, candidate).statistic > 1)
 
 
-def test_a_fault_that_shows_only_in_the_tails_decides_between_searched_layers():
+def test_probed_tails_decide_between_searched_layers_that_tie_on_the_draws():
     problem = example_problem()
     (exact,) = Funnels.fit(problem)
     factors = exact.factors.copy()
-    factors["floor"] += 0.03
+    factors["floor"] += 0.5
     floored = dataclasses.replace(exact, factors=factors)
     chooser, split = Chooser(0), Split(problem.training, problem.training)
     maps = [

@@ -19,6 +19,7 @@ from unfunnel.warmup.probes import Evaluate
 # Wide and narrow rows of output are written by different code.
 _PROGRAM = """
 parameters { real<lower=0> scale; vector[4] effect; }
+transformed parameters { real narrow = 2 * scale; }
 model { scale ~ normal(0, 1); effect ~ normal(0, scale); }
 generated quantities { vector[1000] wide = rep_vector(scale, 1000); }
 """
@@ -39,7 +40,7 @@ def compile() -> None:
         ) from error
     model = from_stan(code=_PROGRAM)
     with compiling_ahead(None):
-        for names in None, ["scale"]:
+        for names in None, ["narrow"]:
             fit, _ = sample_and_judge(model, Request(draws=100, seed=1, var_names=names, progress=False))
         summary(fit)
         evaluator = model.evaluator()
