@@ -96,7 +96,7 @@ def test_the_verdict_covers_parameters_that_are_not_kept():
 
     model = uf.from_function(two_modes, names=["hidden", "shown"])
     init = [{"hidden": 30.0}, {"hidden": -30.0}]
-    fit = uf.sample(model, 300, chains=2, init=init, seed=1, var_names=["shown"])
+    fit = uf.sample(model, 300, chains=2, init=init, seed=1, var_names=["shown"], starts=0)
     assert any("hidden" in finding.parameters for finding in uf.diagnose(fit).findings if not finding.ok)
 
 

@@ -169,7 +169,7 @@ def test_chains_in_both_halves_of_a_mixture_are_not_merged(seed):
     code = """parameters { real x; }
     model { target += log_mix(0.5, normal_lpdf(x | -10, 1), normal_lpdf(x | 10, 1)); }"""
     starts = [-10, 10, 10, 10]
-    fit = uf.sample(uf.from_stan(code=code), init=[{"x": x} for x in starts], seed=seed)
+    fit = uf.sample(uf.from_stan(code=code), init=[{"x": x} for x in starts], seed=seed, starts=0)
     assert not findings(fit, "restart")
     assert_quantiles(fit["posterior"]["x"].values - np.c_[starts], stats.norm.ppf)
     assert [each.parameters for each in findings(fit, "modes")] == [("x",)]

@@ -69,7 +69,7 @@ def test_chains_in_a_mode_of_no_mass_are_restarted_and_it_is_said(places, seed):
 
 @pytest.mark.parametrize(("log_mass", "sd"), [(-3, 1), (0, 1e-4)], ids=["lighter", "narrower and higher"])
 def test_modes_of_comparable_mass_stay_apart_and_are_reported(log_mass, sd, seed):
-    fit = uf.sample(two_modes(log_mass, sd), 300, init=starts(-50, 50, -50, -50), seed=seed)
+    fit = uf.sample(two_modes(log_mass, sd), 300, init=starts(-50, 50, -50, -50), seed=seed, starts=0)
     assert (np.sign(fit["posterior"]["x"].values).mean(axis=(1, 2)) == [-1, 1, -1, -1]).all()
     assert findings(fit, "modes") and not findings(fit, "restart") and not uf.diagnose(fit).ok
 

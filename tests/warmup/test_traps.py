@@ -54,6 +54,6 @@ def test_a_wide_mode_with_thin_slanted_directions_is_not_taken_for_empty(weight,
                               normal_lpdf(x | -centre, 0.0316)); }"""
     covariance, centre = np.eye(20) - (1 - 1e-4) * thin.T @ thin, np.eye(20)[0]
     model = uf.from_stan(code=code, data={"covariance": covariance, "centre": centre, "weight": weight})
-    fit = uf.sample(model, 200, init=[{"x": sign * centre} for sign in (1, -1, 1, -1)], seed=seed)
+    fit = uf.sample(model, 200, init=[{"x": sign * centre} for sign in (1, -1, 1, -1)], seed=seed, starts=0)
     assert not findings(fit, "restart") and not uf.diagnose(fit).ok
     assert (fit["posterior"]["x"].values.std(axis=1).mean(axis=1) > 0.1).tolist() == [True, False] * 2

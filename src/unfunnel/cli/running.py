@@ -75,6 +75,7 @@ def sample(
     thin: int = 1,
     seed: int | None = None,
     warmup: int | None = None,
+    starts: int | None = None,
     init: Annotated[list[Path] | None, Parameter(consume_multiple=True)] = None,
     tuning: Path | None = None,
     var_names: Annotated[list[str] | None, Parameter(consume_multiple=True)] = None,
@@ -97,6 +98,7 @@ def sample(
         thin: Keep one transition in this many. `--draws` counts those kept.
         seed: Makes the run repeatable. One is chosen and printed if you give none.
         warmup: Warm-up transitions for each chain. By default it stops when tuned.
+        starts: Search for modes from this many points. By default, a few percent of the run go to that.
         init: Starting values as JSON: one file, or one for each chain.
         tuning: A saved result of this model on similar data, which warm-up then begins from.
         var_names: The variables to keep. By default, all.
@@ -106,7 +108,7 @@ def sample(
         float32: With `--engine jax`, compute in single precision.
     """
     chosen = method.chosen()
-    starts = [read_data(file) for file in init or ()]
+    inits = [read_data(file) for file in init or ()]
 
     def make(**keywords: Any) -> tuple[xr.DataTree, Verdict]:
         loaded = load_model(model, data)
@@ -116,7 +118,8 @@ def sample(
             thin=thin,
             seed=seed,
             warmup=warmup,
-            init=starts[0] if len(starts) == 1 else starts or None,
+            starts=starts,
+            init=inits[0] if len(inits) == 1 else inits or None,
             method=chosen,
             tuning=None if tuning is None else load(tuning),
             var_names=var_names,

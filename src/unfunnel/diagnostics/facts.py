@@ -38,6 +38,15 @@ class Facts:
         )
 
     @property
+    def notes(self) -> dict[str, str]:
+        """What the run had to tell, by kind."""
+        found: dict[str, list[str]] = {}
+        for note in json_attribute(self.fit, "notes", list) or ():
+            if isinstance(note, list) and len(note) == 2:
+                found.setdefault(str(note[0]), []).append(str(note[1]))
+        return {kind: " ".join(sentences) for kind, sentences in found.items()}
+
+    @property
     def adaptive(self) -> bool:
         return self.method == "adaptive"
 

@@ -70,10 +70,10 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-def joined(words: Sequence[str]) -> str:
+def joined(words: Sequence[str], most: int = _MOST_LISTED) -> str:
     """`a, b and c`, cut short when there are many."""
-    if len(words) > _MOST_LISTED + 1:
-        words = [*words[:_MOST_LISTED], f"{len(words) - _MOST_LISTED:,} more"]
+    if len(words) > most + 1:
+        words = [*words[:most], f"{len(words) - most:,} more"]
     return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
 
 

@@ -10,8 +10,10 @@ from unfunnel.diagnostics.facts import Facts
 from unfunnel.diagnostics.findings import Finding
 from unfunnel.diagnostics.sample import Sample, rows_of
 
-#: With refinement, a step fails only where a 256th of it would, so a stray failure hides no mass.
+#: With refinement, a step fails only where a 256th of it would, so a stray failure is no sign of a neck.
 _TOLERATED_DIVERGENCES = 0.001
+#: An orbit also fails where it runs into a far narrower mode, which the jumps reach all the same.
+_TOLERATED_AMONG_MODES = 0.01
 _DEEP_SHARE = 0.01
 LEAST_BFMI = 0.3
 _BFMI_DRAWS = 100
@@ -22,9 +24,13 @@ def divergence_findings(facts: Facts) -> Iterator[Finding]:
     if diverging is None or not (count := np.count_nonzero(diverging)):
         return
     names, where = _where_they_start(facts.sample)
-    harmless = facts.adaptive and count <= _TOLERATED_DIVERGENCES * diverging.size
+    probed = facts.notes.get("probed")
+    tolerated = (
+        _TOLERATED_AMONG_MODES if probed and facts.statistic("mode") is not None else _TOLERATED_DIVERGENCES
+    )
+    harmless = facts.adaptive and count <= tolerated * diverging.size and "hidden_mass" not in facts.notes
     if harmless:
-        meaning = "So few do not bias the draws."
+        meaning = probed or "They are few, but nothing has checked whether mass lies behind them."
     elif facts.adaptive:
         meaning = (
             "Even refined steps failed there, so the posterior has a wall or a region too sharp to enter, "

@@ -1,15 +1,17 @@
 """The verdict on a run: whether its draws can be trusted, what is hard, and what to change."""
 
+import dataclasses
 from collections.abc import Iterator
 
 import numpy as np
 import xarray as xr
 
 from unfunnel.cores import usable_cores
-from unfunnel.diagnostics.columns import as_tree, json_attribute
+from unfunnel.diagnostics.columns import as_tree
 from unfunnel.diagnostics.facts import Facts, gather
 from unfunnel.diagnostics.findings import Finding, Verdict, counted
 from unfunnel.diagnostics.funnels import funnel_findings, layer_findings
+from unfunnel.diagnostics.modes import weight_findings
 from unfunnel.diagnostics.movement import modes_findings, resonance_findings, stuck_findings
 from unfunnel.diagnostics.precision import precision_findings
 from unfunnel.diagnostics.ridges import ridge_findings
@@ -18,6 +20,9 @@ from unfunnel.diagnostics.tails import heavy_tail_findings
 from unfunnel.diagnostics.transitions import depth_findings, divergence_findings, energy_findings
 from unfunnel.diagnostics.walls import wall_findings
 from unfunnel.models.contract import Model
+
+#: Any other note of a run is a problem.
+_HARMLESS_NOTES = ("restart", "refinement", "rejections", "simulated", "relabelling")
 
 
 def diagnose(fit: xr.DataTree, model: Model | None = None) -> Verdict:
@@ -35,7 +40,7 @@ def diagnose_on_cores(fit: xr.DataTree, model: Model | None, cores: int | None) 
     with np.errstate(all="ignore"):
         facts = gather(fit, model, cores or usable_cores())
         resonance = list(resonance_findings(facts))
-        causes = resonance or [*stuck_findings(facts), *modes_findings(facts)]
+        causes = resonance or [*stuck_findings(facts), *(list(weight_findings(fit)) or modes_findings(facts))]
         symptoms = [
             *divergence_findings(facts),
             *precision_findings(facts),
@@ -48,18 +53,15 @@ def diagnose_on_cores(fit: xr.DataTree, model: Model | None, cores: int | None) 
 
 
 def _run_findings(facts: Facts) -> Iterator[Finding]:
-    notes: dict[str, list[str]] = {}
-    for note in json_attribute(facts.fit, "notes", list) or ():
-        if isinstance(note, list) and len(note) == 2:
-            notes.setdefault(str(note[0]), []).append(str(note[1]))
+    notes = facts.notes
+    # This one is part of the finding on divergences.
+    notes.pop("probed", None)
     if facts.fit.attrs.get("partial"):
         notes.setdefault(
-            "partial", [f"The run ended early, with {counted(facts.columns.draws, 'draw')} a chain."]
+            "partial", f"The run ended early, with {counted(facts.columns.draws, 'draw')} a chain."
         )
-    for kind, sentences in notes.items():
-        yield Finding(
-            kind, (), " ".join(sentences), ok=kind in ("restart", "refinement", "rejections", "simulated")
-        )
+    for kind, text in notes.items():
+        yield Finding(kind, (), text, ok=kind in _HARMLESS_NOTES)
 
 
 def _geometry_findings(facts: Facts, problems: list[Finding]) -> Iterator[Finding]:
@@ -71,6 +73,10 @@ def _geometry_findings(facts: Facts, problems: list[Finding]) -> Iterator[Findin
     if walls := list(wall_findings(facts)):
         # The other checks assume that the density fades away at its edges.
         yield from walls
+        return
+    if facts.statistic("mode") is not None:
+        # Funnels and ridges belong to one mode, and the map to one mode's draws.
+        yield from () if problems else bias_findings(dataclasses.replace(facts.sample, map=None))
         return
     funnels = list(funnel_findings(facts, facts.sample, problems))
     yield from funnels

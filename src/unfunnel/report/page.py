@@ -13,6 +13,7 @@ from unfunnel.diagnostics.columns import json_attribute
 from unfunnel.diagnostics.findings import Verdict, listed
 from unfunnel.diagnostics.funnels import funnels_of
 from unfunnel.diagnostics.geometry import Curvature, geometry
+from unfunnel.diagnostics.modes import landmark, weights_of
 from unfunnel.diagnostics.sample import Sample, thinned_sample
 from unfunnel.errors import MissingExtraError, UnfunnelError
 from unfunnel.models.contract import Model
@@ -38,6 +39,7 @@ def page(fit: xr.DataTree, verdict: Verdict, model: Model | None, unread: list[s
     with pictures.style() if pictures else contextlib.nullcontext():
         sections = {
             "Summary": list(_summary(fit, unread)),
+            "Modes": list(_modes(fit)),
             "Pictures": missing,
             "Funnels": [pictures.funnel(sample, each) for each in funnels] if pictures and sample else [],
             "Curvature": list(_curvature(fit, model, _along(verdict, sample, scales), pictures)),
@@ -77,6 +79,22 @@ def _summary(fit: xr.DataTree, unread: list[str]) -> Iterator[str]:
         "MCSE is the Monte Carlo error of the mean. ESS is the number of independent draws that would be as "
         "precise. R-hat is 1 when the chains agree."
     )
+
+
+def _modes(fit: xr.DataTree) -> Iterator[str]:
+    if weights := weights_of(fit):
+        name, places = landmark(fit)
+        headings = ["Share of the draws", "Weight by evidence", *[f"Median of {name}"] * bool(name)]
+        rows = (
+            [
+                f"Mode {label}",
+                f"{each.share:.3f} ± {each.share_error:.3f}",
+                f"{each.weight:.3f} ± {each.weight_error:.3f}",
+                *map(_number, places[label : label + 1]),
+            ]
+            for label, each in enumerate(weights)
+        )
+        yield markup.table(headings, rows, "numbers")
 
 
 def _along(verdict: Verdict, sample: Sample | None, scales: list[str]) -> str | None:

@@ -3,7 +3,7 @@
 import math
 import threading
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
@@ -112,6 +112,9 @@ class Digest:
     #: How many points the model rejected with an error, and the last error's words.
     rejections: int = 0
     reason: str = ""
+    #: The log density at each of `positions`, and how many draws had a step refined.
+    log_densities: Floats = field(default_factory=lambda: np.zeros(0))
+    refined: int = 0
 
     @classmethod
     def empty(cls, dim: int, with_batches: bool) -> Self:
@@ -122,11 +125,15 @@ class Digest:
         """A copy that keeps one in `factor` of the sample, and can be added to without changing this."""
         kept = slice(factor - 1, None, factor)
         moments = None if self.moments is None else self.moments.copy()
-        return replace(self, positions=self.positions[kept], gradients=self.gradients[kept], moments=moments)
+        sample = {name: getattr(self, name)[kept] for name in ("positions", "gradients", "log_densities")}
+        return replace(self, **sample, moments=moments)
 
     def add(self, draws: Draws, count: int, stride: int) -> None:
         """Take the draws that follow the first `count`. Their gradients are already thinned."""
-        self.positions = np.concatenate([self.positions, draws.positions[(-count - 1) % stride :: stride]])
+        kept = slice((-count - 1) % stride, None, stride)
+        self.positions = np.concatenate([self.positions, draws.positions[kept]])
+        self.log_densities = np.concatenate([self.log_densities, draws.records["lp"][kept]])
+        self.refined += int(np.count_nonzero(draws.records["refinement"]))
         self.gradients = np.concatenate([self.gradients, draws.gradients])[: len(self.positions)]
         starts = np.concatenate([self.divergence_starts, draws.divergence_starts])
         self.divergence_starts = starts[:MOST_DIVERGENCE_STARTS]

@@ -11,23 +11,37 @@ import xarray as xr
 
 from unfunnel.arrays import Floats
 from unfunnel.errors import InputError, import_extra
-from unfunnel.kernel.chain import Advance
+from unfunnel.kernel.chain import NO_TUNING, Advance
 from unfunnel.kernel.orbit import RECORD
 from unfunnel.maps.map import identity_map
 from unfunnel.models.contract import Evaluator, Model
+from unfunnel.modes.hidden import FEWEST_DRAWS, Experience, hidden_mass_notes
+from unfunnel.modes.hopping import Hop
+from unfunnel.modes.scouting import Scouts
+from unfunnel.modes.search import Search
 from unfunnel.run.blas import ONE_BLAS_THREAD
 from unfunnel.run.collector import Digest, Table, block_length, draw_width, first_draws, sample_stride
 from unfunnel.run.folder.layout import Folder
 from unfunnel.run.limits import draw_bytes, fits_in_memory
 from unfunnel.run.precision import Looks, least_ess_of, next_look, why_hopeless, within_reach
 from unfunnel.run.progress import Progress
-from unfunnel.run.result import STATS, Notes, Unconstrained, build_result, result_attrs, unconstrained_of
+from unfunnel.run.result import (
+    STATS,
+    Notes,
+    Unconstrained,
+    build_result,
+    result_attrs,
+    statistics_of,
+    unconstrained_of,
+)
 from unfunnel.run.rounds import Rounds, Stopped, Workers
 from unfunnel.run.settings import Request, Settings, kept_variables, thread_count
 from unfunnel.run.state import Start, State
 from unfunnel.run.stopping import Stop, carrying_draws, why_failed, why_stopped
 from unfunnel.run.workers import Threads
-from unfunnel.warmup.schedule import warm_up
+from unfunnel.warmup.engine import Trace
+from unfunnel.warmup.ensemble import Runner
+from unfunnel.warmup.schedule import Tuning, warm_up
 
 #: The most numbers that the draws of one round may become, over all chains.
 _ROUND_VALUES = 2**21
@@ -104,27 +118,51 @@ class _Run:
         model, settings = self.model, self.settings
         self.progress.stage("Warm-up", 0, settings.warmup)
         sites, states, earlier_map, self.rounds.gradients, earlier_divergence = start
-        tuning = warm_up(
-            model,
-            self.rounds,
-            sites,
-            states,
-            settings.method,
-            settings.warmup,
-            earlier_map,
-            earlier_divergence,
-        )
+
+        def first(runner: Runner) -> Tuning:
+            method, length = settings.method, settings.warmup
+            return warm_up(model, runner, sites, states, method, length, earlier_map, earlier_divergence)
+
+        if settings.searches:
+            # An earlier fit has been searched already, and a refit is meant to be cheap.
+            starts = settings.starts or (0 if settings.tuning else None)
+            search = Search(self._scouts(0, self.rounds), len(sites), settings.warmup, starts)
+            tuning, modes, labels = search.run(first)
+        else:
+            tuning, modes, labels = first(self.rounds), [], []
         unseen = any(each.role == "parameter" and each not in self.kept for each in model.variables)
         digests = [Digest.empty(model.dim, unseen or self.folder is not None) for _ in tuning.chains]
-        return State(tuning, self.rounds.gradients, digests)
+        return State(tuning, self.rounds.gradients, digests, modes=modes, labels=labels)
+
+    def _scouts(self, purpose: int, rounds: Rounds) -> Scouts:
+        """Their random numbers are not those of any chain."""
+        seed = np.random.SeedSequence(self.settings.seed, spawn_key=(purpose,))
+        return Scouts(self.model, rounds, np.random.default_rng(seed))
 
     def sample(self, state: State) -> xr.DataTree:
+        state.gradients, state.probed = state.gradients - state.probed, 0
         if self.folder:
             self.folder.attach(self.model, self.kept, state, self.longest_round)
             self._clear_tables(state)
         with carrying_draws(lambda: None if self.folder else self._salvaged(state)):
             shortfall = self._draw_enough(state)
-            return self._result(state, [("partial", shortfall)] if shortfall else [])
+            return self._result(state, [("partial", shortfall)] if shortfall else self._probe(state))
+
+    def _probe(self, state: State) -> Notes:
+        """Look for mass that the draws have missed. A run that is out of time goes without."""
+        digests, chains = state.digests, self.settings.chains
+        if not state.modes or sum(len(digest.positions) for digest in digests) < FEWEST_DRAWS:
+            return []
+        names = "positions", "gradients", "log_densities", "divergence_starts"
+        *draws, starts = (np.concatenate([getattr(digest, name) for digest in digests]) for name in names)
+        refined = sum(digest.refined for digest in digests)
+        run = Experience(Trace(*draws), starts, chains * state.count, refined, state.gradients)
+        rounds = self.rounds.without_journal()
+        with suppress(Stopped):
+            notes = hidden_mass_notes(self._scouts(1, rounds), state.modes, run)
+            state.gradients, state.probed = state.gradients + rounds.gradients, rounds.gradients
+            return notes
+        return []
 
     def without_draws(self) -> xr.DataTree:
         chains, dim, spent = self.settings.chains, self.model.dim, self.rounds.gradients
@@ -189,16 +227,12 @@ class _Run:
         """One round. A halted one keeps what all chains made, unless the run must be able to go on."""
         tuning, thin = state.tuning, self.settings.thin
         stride = max(state.stride, sample_stride(self.model.dim, self.settings.chains, state.count + length))
+        count, strides = length * thin, (thin, thin * stride)
         jobs = [
-            Advance(
-                chain,
-                tuning.map,
-                tuning.orbit,
-                length * thin,
-                position_every=thin,
-                gradient_every=thin * stride,
-            )
-            for chain in tuning.chains
+            Hop(chain, state.labels[index], state.modes, count, *strides)
+            if state.is_multimodal
+            else Advance(chain, tuning.map, tuning.orbit, count, NO_TUNING, *strides)
+            for index, chain in enumerate(tuning.chains)
         ]
         reports, gradients, halted = self.rounds.run(jobs, explain=True)
         outcomes = [report.outcome for report in reports]
@@ -215,7 +249,7 @@ class _Run:
             digest.add(draws, state.count, stride)
             digest.rejections += reports[chain].rejections
             digest.reason = reports[chain].reason or digest.reason
-            self.stats.put(chain, state.count, {name: draws.records[name] for name in STATS})
+            self.stats.put(chain, state.count, {name: draws.records[name] for name in statistics_of(state)})
             blocks = digest.whole_blocks(draws.positions, self.block)
             for index, block in enumerate(blocks, state.count // self.block):
                 self._name(chain, index, block)
@@ -223,6 +257,8 @@ class _Run:
 
         state.digests = self.threads.each(len(jobs), collect)
         state.tuning = tuning._replace(chains=[chain for chain, _ in outcomes])
+        if state.is_multimodal:
+            state.labels = [int(draws.records["mode"][-1]) for _, draws in outcomes]
         state.count, state.stride = state.count + length, stride
 
     def _name(self, chain: int, block: int, positions: Floats) -> None:

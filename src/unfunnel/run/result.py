@@ -3,6 +3,7 @@
 import functools
 import importlib.metadata
 import json
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -15,6 +16,7 @@ from xarray.indexes import PandasIndex
 from unfunnel.arrays import Floats
 from unfunnel.maps.map import Map
 from unfunnel.models.contract import Model, Variable
+from unfunnel.modes.hopping import LABELLED, Mode
 from unfunnel.run.batches import batch_size
 from unfunnel.run.settings import Settings
 from unfunnel.run.state import State
@@ -60,6 +62,7 @@ class Unconstrained(NamedTuple):
     gradients: Floats
     divergence_starts: Floats
     batches: tuple[Floats, Floats, int] | None = None
+    modes: Sequence[Mode] = ()
 
 
 def build_result(
@@ -149,7 +152,7 @@ def draw_groups(
 
 def inner_groups(unconstrained: Unconstrained, coordinates: Sequence[str]) -> dict[str, xr.Dataset]:
     """The groups by which a result explains itself."""
-    map, stride, positions, gradients, starts, batches = unconstrained
+    map, stride, positions, gradients, starts, batches, modes = unconstrained
     numbers = stride * np.arange(1, positions.shape[1] + 1) - 1
     axes = _Axes({"draw": numbers, "coordinate": np.array(coordinates, object)})
     dims = (*_DRAWS, "coordinate")
@@ -162,7 +165,20 @@ def inner_groups(unconstrained: Unconstrained, coordinates: Sequence[str]) -> di
         dims = ("chain", "batch", "coordinate")
         groups["batches"] = axes.dataset({"mean": (dims, batches[0]), "variance": (dims, batches[1])})
         groups["batches"].attrs["batch_size"] = batches[2]
+    if modes[1:] or (modes and modes[0].copies > 1):
+        figures = {
+            "weight": [math.exp(mode.log_weight) for mode in modes],
+            "error": [mode.error for mode in modes],
+            "copies": [float(mode.copies) for mode in modes],
+        }
+        groups["modes"] = xr.Dataset({name: ("mode", values) for name, values in figures.items()})
+        groups |= {f"map_{label}": xr.Dataset(modes[label].map.stored()) for label in range(1, len(modes))}
     return groups
+
+
+def statistics_of(state: State) -> dict[str, np.dtype]:
+    """The columns of `sample_stats`."""
+    return {name: LABELLED[name] for name in (*STATS, *["mode"] * state.is_multimodal)}
 
 
 def unconstrained_of(state: State, count: int) -> Unconstrained:
@@ -179,6 +195,7 @@ def unconstrained_of(state: State, count: int) -> Unconstrained:
         np.stack([each.gradients[: count // state.stride] for each in digests]),
         np.concatenate([each.divergence_starts for each in digests]),
         batches,
+        state.modes,
     )
 
 

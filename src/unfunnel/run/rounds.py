@@ -8,6 +8,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from unfunnel.kernel.chain import MOST_DIVERGENCE_STARTS, Advance, Chain, Draws
+from unfunnel.modes.hopping import Hop
 from unfunnel.run.folder.journal import Journal
 from unfunnel.run.progress import Progress
 from unfunnel.run.stopping import Stop
@@ -36,6 +37,10 @@ class Rounds:
         self._workers, self._stop, self._progress, self._journal = workers, stop, progress, journal
         self._began, self._seconds_a_transition = time.monotonic(), math.inf
         self.gradients = 0
+
+    def without_journal(self) -> "Rounds":
+        """For jobs that come after warm-up. It counts its own gradients."""
+        return Rounds(self._workers, self._stop, self._progress, None)
 
     def affordable(self, shortest: float | None = None) -> int:
         """How many transitions a chain the next round should have. It changes no draw."""
@@ -85,7 +90,7 @@ class Rounds:
 
 def _transitions(jobs: Sequence[Any]) -> int:
     """The number of transitions that every job makes, or 0 if they are not all alike in that."""
-    counts = {job.transitions if isinstance(job, Advance) else 0 for job in jobs}
+    counts = {job.transitions if isinstance(job, Advance | Hop) else 0 for job in jobs}
     return counts.pop() if len(counts) == 1 else 0
 
 

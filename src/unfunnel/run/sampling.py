@@ -14,6 +14,7 @@ from unfunnel.diagnostics.findings import Finding, SamplingWarning, Verdict
 from unfunnel.diagnostics.verdict import diagnose_on_cores
 from unfunnel.errors import InputError
 from unfunnel.models.contract import Evaluator, Model
+from unfunnel.modes.search import USUAL_STARTS
 from unfunnel.run.blas import ONE_BLAS_THREAD
 from unfunnel.run.compiling import compiling_ahead
 from unfunnel.run.driver import check_executor, drive
@@ -52,6 +53,7 @@ def sample(
     store: str | os.PathLike[str] | None = None,
     float32: bool = False,
     thin: int = 1,
+    starts: int | None = None,
 ) -> xr.DataTree:
     """Draw from a model's posterior.
 
@@ -82,6 +84,8 @@ def sample(
             result then reads its draws from there.
         float32: With `engine="jax"`, compute in single precision, which most GPUs do far faster.
         thin: Keep one transition in this many. `draws` counts those kept.
+        starts: Search for modes from this many points. None searches as far as a few percent of the run
+            affords, and 0 not at all.
 
     Returns:
         A tree with the groups that ArviZ expects: `posterior`, `sample_stats` and so on.
@@ -169,6 +173,8 @@ def perform(model: Model, request: Request, stop: Stop) -> xr.DataTree:
         return simulate(model, settings, kept, request)
     inits = inits_for(request.init, settings.chains)
     earlier = None if request.tuning is None else read_earlier(request.tuning, model, settings.chains)
+    if settings.searches and not settings.starts and "modes" in getattr(request.tuning, "children", ()):
+        settings = dataclasses.replace(settings, starts=USUAL_STARTS)
     stop.allow(settings.max_seconds)
     if settings.engine == "jax":
         from unfunnel.run.in_lockstep import drive_in_lockstep

@@ -28,6 +28,10 @@ Engine = Literal["native", "jax"]
 _LARGEST_DENSE = 4000
 #: The transitions behind one draw are recorded together, which at this many takes 9 MB a chain.
 _MOST_THIN = 100_000
+#: The points that these are chosen from are all held at once.
+_MOST_STARTS = 10_000
+#: After a shorter warm-up the map is too rough to tell what it does not account for.
+_SHORTEST_SEARCHED = 100
 
 
 class Request(NamedTuple):
@@ -51,6 +55,7 @@ class Request(NamedTuple):
     store: str | os.PathLike[str] | None = None
     float32: bool = False
     thin: int = 1
+    starts: int | None = None
 
 
 @dataclass(frozen=True)
@@ -71,6 +76,7 @@ class Settings:
     max_seconds: float | None
     float32: bool = False
     thin: int = 1
+    starts: int | None = None
 
     def __post_init__(self) -> None:
         check_count("draws", self.draws, 1)
@@ -79,6 +85,13 @@ class Settings:
         check_count("seed", self.seed, 0)
         if self.warmup is not None:
             check_count("warmup", self.warmup, 0, LONGEST_LOOP)
+        if self.starts is not None:
+            check_count("starts", self.starts, 0, _MOST_STARTS)
+        if self.starts and (self.method or self.engine == "jax" or self._is_hurried):
+            raise InputError(
+                "`starts` searches for modes in the warm-up of the default method, on the native engine. "
+                f"Leave out `method`, `engine` and any `warmup` under {_SHORTEST_SEARCHED}, or else `starts`."
+            )
         if not isinstance(self.method, NUTS | HMC | None):
             raise InputError(f"`method` must be None, `uf.NUTS(...)` or `uf.HMC(...)`, not {self.method!r}.")
         if self.method and self.tuning:
@@ -91,6 +104,15 @@ class Settings:
             raise InputError('`float32=True` needs `engine="jax"`. The native engine always uses float64.')
         _check_limit("until_ess", self.until_ess)
         _check_limit("max_seconds", self.max_seconds)
+
+    @property
+    def searches(self) -> bool:
+        """Whether the run looks for mass that its chains have not met."""
+        return self.starts != 0 and self.method is None and not self._is_hurried
+
+    @property
+    def _is_hurried(self) -> bool:
+        return self.warmup is not None and self.warmup < _SHORTEST_SEARCHED
 
     def to_json(self) -> str:
         method = {"name": "adaptive"}

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from unfunnel.diagnostics.findings import counted
 from unfunnel.maps.map import Map
+from unfunnel.modes.hopping import Mode
 from unfunnel.run.collector import Digest
 from unfunnel.warmup.optimise import Site
 from unfunnel.warmup.schedule import Tuning
@@ -40,6 +41,15 @@ class State:
     count: int = 0
     stride: int = 1
     looks: list[tuple[int, float]] = field(default_factory=list)
+    #: The modes, if they were searched for, and the one that each chain is in.
+    modes: list[Mode] = field(default_factory=list)
+    labels: list[int] = field(default_factory=list)
+    #: The gradients of the latest probe for hidden mass, which are among `gradients` until the run goes on.
+    probed: int = 0
+
+    @property
+    def is_multimodal(self) -> bool:
+        return len(self.modes) > 1
 
     @property
     def notes(self) -> list[tuple[str, str]]:

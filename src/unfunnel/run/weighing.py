@@ -3,19 +3,19 @@
 import math
 import warnings
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import xarray as xr
 
 from unfunnel.arrays import Floats
-from unfunnel.diagnostics.columns import Columns, as_tree
+from unfunnel.diagnostics.columns import Columns, as_tree, group
 from unfunnel.diagnostics.findings import Finding, SamplingWarning, Verdict, counted, joined, wrapped
 from unfunnel.diagnostics.sample import Sample, model_of, rows_of, thinned_sample
 from unfunnel.diagnostics.verdict import diagnose
 from unfunnel.errors import InputError
 from unfunnel.maps import sample as maps
-from unfunnel.maps.map import identity_map
+from unfunnel.maps.map import identity_map, read_map
 from unfunnel.models.contract import Model
 from unfunnel.modes.bridge import Estimate, bridge, proposed_ratios
 from unfunnel.modes.mixture import LogDensity, Mixture, or_no_density
@@ -102,8 +102,17 @@ def weigh(model: Model, fit: xr.DataTree, seed: int | None) -> Evidence:
             positions, gradients.reshape(positions.shape), log_densities.reshape(len(positions), -1)
         )
         weigher = _Weigher(model, lambda rows: or_no_density(evaluate(rows)[0]), np.random.default_rng(seed))
-        estimate = weigher.best(draws, None if sample.map is None else Mixture.of([sample.map], [0.0]))
+        if (modes := group(fit, "modes")) is None:
+            estimate = weigher.best(draws, None if sample.map is None else Mixture.of([sample.map], [0.0]))
+        else:
+            estimate = weigher.among_modes(draws, _mixture_in(fit, modes), np.log(modes["copies"].values))
     return Evidence(estimate.log_value + constant, estimate.error, tuple(_findings(model, fit, estimate)))
+
+
+def _mixture_in(fit: xr.DataTree, modes: xr.Dataset) -> Mixture:
+    names = ["map", *(f"map_{label}" for label in range(1, modes.sizes["mode"]))]
+    maps = [read_map(fit.children[name].variables if name in fit.children else {}) for name in names]
+    return Mixture.of(maps, np.log(modes["weight"].values))
 
 
 def _positions(model: Model, fit: xr.DataTree, sample: Sample) -> Floats:
@@ -175,6 +184,16 @@ class _Weigher:
             error, reliable = math.hypot(first.error, second.error) / 2, first.reliable and second.reliable
             found.append(Estimate((first.log_value + second.log_value) / 2, error, reliable))
         return min(found, key=lambda estimate: estimate.error)
+
+    def among_modes(self, draws: _Draws, mixture: Mixture, log_copies: Floats) -> Estimate:
+        """The draws keep to one labelling of each mode, and count it as often as it has copies."""
+
+        def repeats(rows: Floats) -> Floats:
+            return np.logaddexp.reduce(mixture.log_shares(rows) + log_copies[:, None])
+
+        heights = draws.log_densities + repeats(rows_of(draws.positions)).reshape(draws.log_densities.shape)
+        whole = replace(self, log_density=lambda rows: self.log_density(rows) + repeats(rows))
+        return whole._bridge(replace(draws, log_densities=heights), mixture)
 
     def _bridge(self, draws: _Draws, proposal: Mixture) -> Estimate:
         heights = draws.log_densities

@@ -120,7 +120,7 @@ class Ensemble:
                 break
         if not self.adopt(settling.pooled(maps)):
             self.adopt(identity_map(self.model.dim))
-        return _trace(self._recent) if self._recent else None
+        return trace_of(self._recent) if self._recent else None
 
     def window_length(self, usual: int) -> int:
         count = max(usual, scaled_window(usual, len(self.chains)))
@@ -218,7 +218,7 @@ class Ensemble:
         self._walled = orbits.is_walled(self._recent, orbit)
         if tuning.gain:
             self.chains = [_caught_up(*each, tuning) for each in zip(self.chains, self._recent, strict=True)]
-        return _trace(self._recent)
+        return trace_of(self._recent)
 
     def _share_step(self, ratio: float = 1.0) -> None:
         """Give every chain the geometric mean of their steps, times `ratio`."""
@@ -246,7 +246,7 @@ def _chain_at(map: Map, site: Site, state: NDArray[np.uint64], step: float) -> C
     )
 
 
-def _trace(recent: Sequence[Draws]) -> Trace:
+def trace_of(recent: Sequence[Draws]) -> Trace:
     kept = len(recent[0].positions)
     every = len(recent[0].records) // kept
     rows = [

@@ -85,7 +85,7 @@ def mass_deficits(trace: Trace, map: Map, probe: Probe) -> Floats:
     best = int(np.argmax(rough))
 
     def log_masses(chain: int) -> list[float]:
-        return [_laplace(trace.of((chain, draw)), widths[chain], probe) for draw in (count // 2, -1)]
+        return [laplace(trace.of((chain, draw)), widths[chain], probe) for draw in (count // 2, -1)]
 
     suspects = np.flatnonzero(
         (rough[best] - rough > margin) & (np.abs(heights - heights[best]) > _APART * noise)
@@ -100,7 +100,7 @@ def _widths(sample: Sample, fallback: Floats) -> Floats:
     return np.fmin(1 / sample.gradients.std(axis=0), scale_sample(sample, fallback).scale)
 
 
-def _laplace(draw: Trace, widths: Floats, probe: Probe) -> float:
+def laplace(draw: Trace, widths: Floats, probe: Probe) -> float:
     """The log mass of the normal with the density's height, slope and size of curvature at one draw."""
     position, gradient, log_density = draw
     hessian = (gradient - probe(position + _NUDGE * np.diag(widths))) * widths / _NUDGE

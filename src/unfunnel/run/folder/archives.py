@@ -15,6 +15,7 @@ from unfunnel.kernel.chain import Chain, Draws
 from unfunnel.kernel.integrator import Integrator
 from unfunnel.kernel.orbit import Orbit
 from unfunnel.maps.map import Map, read_map
+from unfunnel.modes.hopping import Mode
 from unfunnel.run.collector import Digest
 from unfunnel.run.state import Start, State
 from unfunnel.warmup.optimise import Site
@@ -27,7 +28,7 @@ UNFINISHED = ".partial"
 #: The only classes that a file can name. None does more than hold its fields.
 _KINDS: dict[str, Any] = {
     kind.__name__: kind
-    for kind in (Chain, Digest, Draws, Integrator, Orbit, Site, Stage, Start, State, Tuning)
+    for kind in (Chain, Digest, Draws, Integrator, Mode, Orbit, Site, Stage, Start, State, Tuning)
 }
 #: Fields of version 1, by class, and their names today.
 _RENAMED = {("Site", "level"): "log_density"}

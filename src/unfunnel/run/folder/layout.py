@@ -14,7 +14,6 @@ import xarray as xr
 from unfunnel.diagnostics.findings import counted
 from unfunnel.errors import InputError, import_extra
 from unfunnel.files.staging import sync
-from unfunnel.kernel.orbit import RECORD
 from unfunnel.models.contract import Model, Variable
 from unfunnel.run.collector import Table
 from unfunnel.run.folder.archives import UNFINISHED, load, reading, replacing, save
@@ -22,12 +21,12 @@ from unfunnel.run.folder.draws import DrawStore, check_draws, create_draws, open
 from unfunnel.run.folder.journal import Journal
 from unfunnel.run.result import (
     GROUP_OF_ROLE,
-    STATS,
     Notes,
     draw_groups,
     inner_groups,
     model_attrs,
     run_attrs,
+    statistics_of,
     tree_of,
     unconstrained_of,
 )
@@ -138,7 +137,9 @@ class Folder:
             values = {
                 name: np.zeros((settings.chains, *rows.shape), rows.dtype) for name, rows in none.items()
             }
-            stats = {name: np.zeros((settings.chains, 0), RECORD[name]) for name in STATS}
+            stats = {
+                name: np.zeros((settings.chains, 0), kind) for name, kind in statistics_of(state).items()
+            }
             expected = max(settings.draws, 4000 if settings.until_ess else 100)
             create_draws(path, tree_of(draw_groups(model, kept, values, stats), {}), at_once, expected)
             self._save(state, None)
@@ -165,7 +166,7 @@ class Folder:
         groups = open_draws(self.path / _DRAWS, state.count)
         # Zarr keeps no order among a group's arrays.
         for name, group in groups.items():
-            order = STATS if name == "sample_stats" else self._header["variables"]
+            order = statistics_of(state) if name == "sample_stats" else self._header["variables"]
             if name in ("posterior", "log_likelihood", "sample_stats") and group.data_vars:
                 groups[name] = group[[key for key in order if key in group.data_vars]]
         groups = (
