@@ -41,7 +41,7 @@ class Window(NamedTuple):
 
 #: The stages between settling and freezing. The last is repeated until the map stops improving.
 WINDOWS = (
-    Window(10),
+    Window(10, Search.IF_FAR),
     Window(15, Search.IF_FAR),
     Window(25, Search.ALWAYS),
     Window(50, Search.IF_MOVING),
