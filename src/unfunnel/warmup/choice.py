@@ -74,13 +74,14 @@ class Chooser:
 
         A `thorough` search tries to better those that fit well: a small fault in the bulk is large in a neck.
         """
-        best = _Refit(self, present, search or not present.linear).best(self.kinds, split, ())
+        refit = _Refit(self, present, search or not present.linear, {})
+        best = refit.best(self.kinds, split, ())
         searched = [kind for kind in self.kinds if kind.searched and search]
         # The outermost comes first, and may leave nothing for the others to look for.
         for kind in reversed(searched):
             enough = (EXACT if best.map.layer(kind) else NEGLIGIBLE) if thorough else _small(present.dim)
             if best.divergence > enough:
-                best = self.best_of(_Refit(self, present, True).searched(kind, split, best), best)
+                best = self.best_of(refit.searched(kind, split, best), best)
         return best
 
     def best_of(self, candidates: Iterable[Candidate], best: Candidate | None = None) -> Candidate:
@@ -98,7 +99,7 @@ class Chooser:
         if metric == "unit":
             return assess(present, split.held_out)
         if metric == "low_rank":
-            return _Refit(self, present, False).best([Affine], split, ())
+            return _Refit(self, present, False, {}).best([Affine], split, ())
         scaled = scale_sample(Sample(*map(np.concatenate, zip(*split, strict=True))), present.scales)
         affine = Affine.along(scaled, *(directions(scaled.sample) if metric == "dense" else ()))
         return assess(map_of(affine), split.held_out)
@@ -110,6 +111,8 @@ class _Refit(NamedTuple):
     chooser: Chooser
     present: Map
     curved: bool
+    #: The draws inside each searched layer so far, since a pass through one can be dear.
+    inside: dict[Layer, Split | None]
 
     def best(self, kinds: Sequence[type[Layer]], split: Split, outer: tuple[Layer, ...]) -> Candidate:
         """The best map that has layers of `kinds` inside `outer`, which `split` has been taken through."""
@@ -134,13 +137,14 @@ class _Refit(NamedTuple):
     def searched(self, kind: type[Layer], split: Split, best: Candidate) -> Iterator[Candidate]:
         """Rivals of the best map so far, with its outer layers: one with no layer of a kind, and new ones."""
         inner, outer = self.chooser.kinds[: self.chooser.kinds.index(kind)], _outside(best.map, kind)
-        residuals = assess(self.present, split.training).residuals
         for layer in reversed(outer):
-            split = split.through(layer) or split
-        if best.map.layer(kind) and best.divergence > _small(best.map.dim):
+            split = self._through(split, layer) or split
+        kept = best.map.layer(kind)
+        within = best.map._replace(layers=tuple(each for each in best.map.layers if each.place < kind.place))
+        residuals = assess(within, ((kept and self._through(split, kept)) or split).training).residuals
+        if kept and best.divergence > _small(best.map.dim):
             yield self.best(inner, split, outer)
         problem = self._problem(kind, split, outer, best.divergence)._replace(residuals=residuals)
-        kept = best.map.layer(kind)
         fits = (self.chooser.trim(layer) for layer in kind.fit(problem) if layer is not kept)
         yield from self._around(fits, inner, split, outer)
 
@@ -148,8 +152,13 @@ class _Refit(NamedTuple):
         self, layers: Iterable[Layer], inner: Sequence[type[Layer]], split: Split, outer: tuple[Layer, ...]
     ) -> Iterator[Candidate]:
         for layer in layers:
-            if through := split.through(layer):
+            if through := self._through(split, layer):
                 yield self.best(inner, through, (layer, *outer))
+
+    def _through(self, split: Split, layer: Layer) -> Split | None:
+        if layer.searched and layer not in self.inside:
+            self.inside[layer] = split.through(layer)
+        return self.inside[layer] if layer.searched else split.through(layer)
 
     def _problem(self, kind: type[Layer], split: Split, outer: Sequence[Layer], to_beat: float) -> Problem:
         scales = self.present.scales if self.present.linear and not outer else np.ones(self.present.dim)

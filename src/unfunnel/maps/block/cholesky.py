@@ -9,8 +9,7 @@ from scipy import sparse
 from scipy.sparse.linalg import splu
 
 from unfunnel.arrays import Floats, Integers
-from unfunnel.jit import hot_and_short
-from unfunnel.kernel.vectors import add, dot
+from unfunnel.jit import hot, hot_and_short
 
 #: Unsigned, so that compiled code need not look for negative ones.
 Indices = NDArray[np.uint32]
@@ -20,19 +19,21 @@ MOST_WORK = 8_000_000
 # A pivot under this share of its diagonal entry is round-off, or negative.
 _LEAST_PIVOT = 1e-13
 # From this length on, a run of entries repays a vectorised loop.
-_LONG_RUN = 8
+_LONG_RUN = 4
 
 
 class Pattern(NamedTuple):
     """Column `j` of `L` is `starts[j]:starts[j + 1]`, the diagonal first, and `rows` are its rows.
 
     Row `j` is `row_starts[j]:row_starts[j + 1]`, less the diagonal. For each of these, `places` has its place
-    among the columns' entries, and `ends` the end of its column.
+    among the columns' entries, and `ends` the end of its column. Those before `row_middles[j]` come in fours,
+    and from there down their columns have the very rows of column `j`, which makes for a vectorised loop.
     """
 
     starts: Indices
     rows: Indices
     row_starts: Indices
+    row_middles: Indices
     places: Indices
     ends: Indices
 
@@ -74,35 +75,81 @@ def pattern_of(rows: Integers, columns: Integers, size: int) -> Pattern | None:
     counts = [len(entries) for entries in filled]
     starts, all_rows = np.cumsum([0, *counts]), np.concatenate(filled)
     places = np.setdiff1d(np.arange(len(all_rows)), starts)
-    places = places[np.argsort(all_rows[places], kind="stable")]
-    row_starts = np.searchsorted(all_rows[places], np.arange(size + 1))
-    arrays = starts, all_rows, row_starts, places, np.repeat(starts[1:], counts)[places]
+    ends, place_rows = np.repeat(starts[1:], counts)[places], all_rows[places]
+    # An earlier column's rows are among a later one's, so as many rows are the same rows.
+    whole = (ends - places == np.diff(starts)[place_rows]) & (ends - places >= _LONG_RUN)
+    order = np.lexsort((~whole, place_rows))
+    row_starts = np.searchsorted(place_rows[order], np.arange(size + 1))
+    row_middles = row_starts[:-1] + np.bincount(place_rows[whole], minlength=size) // 4 * 4
+    arrays = starts, all_rows, row_starts, row_middles, places[order], ends[order]
     return Pattern(*(array.astype(np.uint32) for array in arrays))
+
+
+@hot
+def _fours(pattern: Pattern, entry: int, array: Floats) -> tuple[Floats, Floats, Floats, Floats]:
+    places, ends = pattern.places, pattern.ends
+    return (
+        array[places[entry] : ends[entry]],
+        array[places[entry + 1] : ends[entry + 1]],
+        array[places[entry + 2] : ends[entry + 2]],
+        array[places[entry + 3] : ends[entry + 3]],
+    )
+
+
+@hot
+def _eliminate_four(pattern: Pattern, entry: int, values: Floats, target: Floats) -> None:
+    a, b, c, d = _fours(pattern, entry, values)
+    of_a, of_b, of_c, of_d = a[0], b[0], c[0], d[0]
+    for i in range(len(target)):
+        target[i] -= of_a * a[i] + of_b * b[i] + of_c * c[i] + of_d * d[i]
+
+
+@hot
+def _restore_four(pattern: Pattern, entry: int, values: Floats, adjoints: Floats, source: Floats) -> None:
+    a, b, c, d = _fours(pattern, entry, values)
+    by_a, by_b, by_c, by_d = _fours(pattern, entry, adjoints)
+    on_a = on_b = on_c = on_d = 0.0
+    for i in range(len(source)):
+        on_a, on_b = on_a + source[i] * a[i], on_b + source[i] * b[i]
+        on_c, on_d = on_c + source[i] * c[i], on_d + source[i] * d[i]
+    _subtract_from_two(by_a, a[0], by_b, b[0], source)
+    _subtract_from_two(by_c, c[0], by_d, d[0], source)
+    by_a[0], by_b[0], by_c[0], by_d[0] = by_a[0] - on_a, by_b[0] - on_b, by_c[0] - on_c, by_d[0] - on_d
+
+
+@hot
+def _subtract_from_two(
+    first: Floats, of_first: float, second: Floats, of_second: float, source: Floats
+) -> None:
+    for i in range(len(source)):
+        amount = source[i]
+        first[i] -= of_first * amount
+        second[i] -= of_second * amount
 
 
 @hot_and_short
 def factorise(pattern: Pattern, values: Floats, where: Indices) -> None:
-    """Turn a lower triangle into its factor. A column with no positive pivot is cut off from the rest."""
+    """Turn a lower triangle into its factor, with the reciprocals on its diagonal, which spares divisions.
+
+    A column with no positive pivot is cut off from the rest.
+    """
     starts, rows = pattern.starts, pattern.rows
     for column in range(len(starts) - 1):
-        start, end = starts[column], starts[column + 1]
+        start, end, middle = starts[column], starts[column + 1], pattern.row_middles[column]
         diagonal = abs(values[start])
+        for entry in range(pattern.row_starts[column], middle, 4):
+            _eliminate_four(pattern, entry, values, values[start:end])
         for place in range(start, end):
             where[rows[place]] = place
-        for entry in range(pattern.row_starts[column], pattern.row_starts[column + 1]):
-            first, last = pattern.places[entry], pattern.ends[entry]
-            amount = values[first]
-            # An earlier column's rows are among this one's, so as many rows are the same rows.
-            if last - first == end - start and end - start >= _LONG_RUN:
-                add(values[start:end], -amount, values[first:last])
-            else:
-                for place in range(first, last):
-                    values[where[rows[place]]] -= amount * values[place]
+        for entry in range(middle, pattern.row_starts[column + 1]):
+            amount = values[pattern.places[entry]]
+            for place in range(pattern.places[entry], pattern.ends[entry]):
+                values[where[rows[place]]] -= amount * values[place]
         positive = values[start] > _LEAST_PIVOT * diagonal
-        values[start] = math.sqrt(values[start] if positive else diagonal)
-        inverse = 1 / values[start] if positive else 0.0
+        values[start] = 1 / math.sqrt(values[start] if positive else diagonal)
+        reciprocal = values[start] if positive else 0.0
         for place in range(start + 1, end):
-            values[place] *= inverse
+            values[place] *= reciprocal
 
 
 @hot_and_short
@@ -110,25 +157,23 @@ def unfactorise(pattern: Pattern, values: Floats, adjoints: Floats, where: Indic
     """Turn derivatives by the factor's entries into derivatives by those of the lower triangle."""
     starts, rows = pattern.starts, pattern.rows
     for column in range(len(starts) - 2, -1, -1):
-        start, end = starts[column], starts[column + 1]
-        inverse, by_root = 1 / values[start], adjoints[start]
-        where[column] = start
+        start, end, middle = starts[column], starts[column + 1], pattern.row_middles[column]
+        reciprocal, by_root = values[start], adjoints[start]
+        where[rows[start]] = start
         for place in range(start + 1, end):
             where[rows[place]] = place
-            adjoints[place] *= inverse
+            adjoints[place] *= reciprocal
             by_root -= adjoints[place] * values[place]
-        adjoints[start] = 0.5 * inverse * by_root
-        for entry in range(pattern.row_starts[column], pattern.row_starts[column + 1]):
-            first, last = pattern.places[entry], pattern.ends[entry]
-            amount, total = values[first], 0.0
-            if last - first == end - start and end - start >= _LONG_RUN:
-                total = dot(adjoints[start:end], values[first:last])
-                add(adjoints[first:last], -amount, adjoints[start:end])
-            else:
-                for place in range(first, last):
-                    adjoint = adjoints[where[rows[place]]]
-                    total += adjoint * values[place]
-                    adjoints[place] -= amount * adjoint
+        adjoints[start] = 0.5 * reciprocal * by_root
+        for entry in range(pattern.row_starts[column], middle, 4):
+            _restore_four(pattern, entry, values, adjoints, adjoints[start:end])
+        for entry in range(middle, pattern.row_starts[column + 1]):
+            first, total = pattern.places[entry], 0.0
+            amount = values[first]
+            for place in range(first, pattern.ends[entry]):
+                adjoint = adjoints[where[rows[place]]]
+                total += adjoint * values[place]
+                adjoints[place] -= amount * adjoint
             adjoints[first] -= total
 
 
@@ -136,7 +181,7 @@ def unfactorise(pattern: Pattern, values: Floats, adjoints: Floats, where: Indic
 def solve(pattern: Pattern, values: Floats, vector: Floats) -> None:
     """`vector = L⁻¹ vector`."""
     for column in range(len(vector)):
-        solved = vector[column] = vector[column] / values[pattern.starts[column]]
+        solved = vector[column] = vector[column] * values[pattern.starts[column]]
         for place in range(pattern.starts[column] + 1, pattern.starts[column + 1]):
             vector[pattern.rows[place]] -= values[place] * solved
 
@@ -148,15 +193,15 @@ def solve_transposed(pattern: Pattern, values: Floats, vector: Floats) -> None:
         total = vector[column]
         for place in range(pattern.starts[column] + 1, pattern.starts[column + 1]):
             total -= values[place] * vector[pattern.rows[place]]
-        vector[column] = total / values[pattern.starts[column]]
+        vector[column] = total * values[pattern.starts[column]]
 
 
 @hot_and_short
 def multiply_transposed(pattern: Pattern, values: Floats, vector: Floats, product: Floats) -> None:
     """`product = Lᵀ vector`."""
     for column in range(len(vector)):
-        total = 0.0
-        for place in range(pattern.starts[column], pattern.starts[column + 1]):
+        total = vector[column] / values[pattern.starts[column]]
+        for place in range(pattern.starts[column] + 1, pattern.starts[column + 1]):
             total += values[place] * vector[pattern.rows[place]]
         product[column] = total
 

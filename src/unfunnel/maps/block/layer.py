@@ -15,7 +15,6 @@ from unfunnel.maps.block.search import Search
 from unfunnel.maps.block.tables import LINK, Tables, pull_back, transform
 from unfunnel.maps.block.tape import CURVE, INPUT, KNOTS, NODE, NODE_KINDS
 from unfunnel.maps.layer import Arrays, Description, Funnel, Layer, Problem, Stored, require, stored_table
-from unfunnel.maps.sample import Sample
 
 # Nanoseconds, there and back, for a node, a term, a latent coordinate, an entry of the factor, and a
 # multiplication in factorising.
@@ -32,15 +31,16 @@ class Block(Layer):
 
     @classmethod
     def fit(cls, problem: Problem) -> Iterator[Self]:
-        if problem.probe is None:
-            return
-        memory = {} if problem.memory is None else problem.memory
-        plan = memory.setdefault("search", Search()).plan(problem.probe, problem.training, _whitened)
-        # An exact plan comes back unchanged, and as the same layer it need not be judged again.
-        if plan and not ("layer" in memory and memory["layer"].plan is plan):
-            memory["layer"] = cls(plan)
-        if plan and memory["layer"]._tables:
-            yield memory["layer"]
+        search = ({} if problem.memory is None else problem.memory).setdefault(
+            "search", Search(cls._if_cheap)
+        )
+        if layer := problem.probe and search.layer(problem.probe, problem.training, problem.divergence):
+            yield layer
+
+    @classmethod
+    def _if_cheap(cls, plan: Plan) -> Self | None:
+        layer = cls(plan)
+        return layer if layer._tables else None
 
     @functools.cached_property
     def _tables(self) -> Tables | None:
@@ -104,8 +104,3 @@ class Block(Layer):
         layer = cls(Plan(latents, nodes, curves, diagonal, links, terms))
         require(layer._tables, "block_term")
         return layer
-
-
-def _whitened(plan: Plan, sample: Sample) -> Sample | None:
-    layer = Block(plan)
-    return Sample(*layer.whiten(*sample)[:2]) if layer._tables else None

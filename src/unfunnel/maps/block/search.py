@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,77 +10,106 @@ from unfunnel.arrays import Floats
 from unfunnel.maps.block.assembly import centring_plan, plan_of
 from unfunnel.maps.block.centring import Centring, find_centring
 from unfunnel.maps.block.plan import Plan
-from unfunnel.maps.block.split import find_split
+from unfunnel.maps.block.split import Split, find_split
 from unfunnel.maps.block.surrogate import Site, Surrogate, find_surrogate, loaded
-from unfunnel.maps.layer import Probe
+from unfunnel.maps.layer import Layer, Probe
 from unfunnel.maps.sample import Sample
 
-#: Takes draws back through a plan's layer. None if it is too dear.
-Whiten = Callable[[Plan, Sample], Sample | None]
+#: The layer of a plan, or None if it would be too dear.
+Build = Callable[[Plan], Layer | None]
 
 # Finding a pattern takes time that is quadratic in the dimension.
 _MOST_COORDINATES = 20_000
-# The draws that place the probes.
-_ROWS = 200
+# The draws that place the probes, and those that compare two loadings.
+_ROWS, _TRIAL_ROWS = 200, 30
 # With a misfit under this the latent coordinates are normal, and a stand-in from any draws is the same.
 _NORMAL = 0.01
-# The shares by which the diagonal of any other stand-in is tried larger.
-_LOADINGS = 0.0, 0.01, 0.1, 1.0
-# A search that has found nothing this often, on different draws, is not made again.
-_MOST_FAILURES = 2
+# A new stand-in would gain about the square of the centre's move, in standard deviations, as a share.
+_LEAST_MOVE = 0.15
+# A split's misfit foretells the block's to within about this factor.
+_ROUGHNESS = 3
+# A stand-in's diagonal is tried larger by the first share, and if that helps, by the others.
+_LOADINGS = 0.1, 0.01, 1.0
+# A search that was of no use is made again only with this many times the draws.
+_MORE_DRAWS = 4
 # The median of a normal's absolute value, in standard deviations.
 _QUARTILE = 0.6745
+
+
+class _Fit(NamedTuple):
+    layer: Layer
+    split: Split
+    centre: Floats
 
 
 @dataclass
 class Search:
     """A run's search. Its probes are random, but the same in every run."""
 
+    build: Build
     rng: np.random.Generator = field(default_factory=lambda: np.random.default_rng(0))
     centring: Centring | None = None
-    hyperparameters: list[int] = field(default_factory=list)
-    exact: Plan | None = None
-    failures: int = 0
+    last: _Fit | None = None
+    least_rows: int = 0
 
-    def plan(self, probe: Probe, sample: Sample, whiten: Whiten) -> Plan | None:
-        if self.failures >= _MOST_FAILURES or not 1 < sample.dim <= _MOST_COORDINATES:
+    def layer(self, probe: Probe, sample: Sample, to_beat: float) -> Layer | None:
+        """It is the same object as before, if a new fit would be no better."""
+        if (n_rows := len(sample.positions)) < self.least_rows or not 1 < sample.dim <= _MOST_COORDINATES:
             return None
-        sample = sample.rows(np.unique(np.linspace(0, len(sample.positions) - 1, _ROWS).astype(int)))
-        self.centring = self.centring or find_centring(probe, sample, self.rng)
-        plan = self._refit(probe, sample, self.centring, whiten)
-        self.failures += plan is None
-        return plan
+        sample = _some(sample, _ROWS)
+        centring = self.centring = self.centring or find_centring(probe, sample, self.rng)
 
-    def _refit(self, probe: Probe, sample: Sample, centring: Centring, whiten: Whiten) -> Plan | None:
         def force(points: Floats) -> Floats:
             return probe(points) + centring.prior.pull(points)
 
-        site, offsets, widths = _site(sample, centring, whiten)
-        suspects, known = np.setdiff1d(np.arange(sample.dim), centring.children), self.hyperparameters
-        split = find_split(force, site.centre, offsets, widths, suspects, known if self.exact else [])
-        if self.exact and split.hyperparameters == self.hyperparameters and split.misfit < _NORMAL:
-            return self.exact
-        self.hyperparameters = split.hyperparameters
-        latents = np.setdiff1d(np.arange(sample.dim), centring.hyperparameters + self.hyperparameters)
-        if len(latents) == sample.dim or not np.isfinite(split.misfit):
-            return None
-        surrogate = find_surrogate(force, site, latents, self.hyperparameters, split.misfit, self.rng)
-        if surrogate is None or not (centring.hyperparameters or _varies(surrogate)):
-            return None
-        loadings = _LOADINGS[: 1 if split.misfit < _NORMAL else None]
-        plans = [plan_of(centring, loaded(surrogate, share)) for share in loadings]
-        best = min(plans, key=lambda plan: _misfit(plan, whiten(plan, sample))) if plans[1:] else plans[0]
-        self.exact = best if split.misfit < _NORMAL else None
-        return best
+        site, offsets, widths = _site(sample, centring, self.build)
+        suspects, last = np.setdiff1d(np.arange(sample.dim), centring.children), self.last
+        known = last.split.hyperparameters if last and last.split.misfit < _NORMAL else []
+        split = find_split(force, site.centre, offsets, widths, suspects, known)
+        latents = np.setdiff1d(np.arange(sample.dim), centring.hyperparameters + split.hyperparameters)
+        if last and set(split.hyperparameters) == set(last.split.hyperparameters):
+            move = np.square((site.centre - last.centre)[latents] / site.spreads[latents]).mean()
+            if move < _LEAST_MOVE or max(split.misfit, last.split.misfit) < _NORMAL:
+                return last.layer
+        surrogate = None
+        if 0 < len(latents) < sample.dim and split.misfit < _ROUGHNESS * to_beat:
+            surrogate = find_surrogate(force, site, latents, split.hyperparameters, split.misfit, self.rng)
+        layer, misfit = None, np.inf
+        if surrogate and (centring.hyperparameters or _varies(surrogate)):
+            layer, misfit = self._best_loaded(centring, surrogate, _some(sample, _TRIAL_ROWS))
+        self.least_rows = 0 if misfit < to_beat else _MORE_DRAWS * n_rows
+        self.last = _Fit(layer, split, site.centre) if layer else last
+        return layer
+
+    def _best_loaded(
+        self, centring: Centring, surrogate: Surrogate, sample: Sample
+    ) -> tuple[Layer | None, float]:
+        def trial(share: float) -> tuple[Layer | None, float]:
+            plan = plan_of(centring, loaded(surrogate, share))
+            layer = self.build(plan)
+            return layer, _misfit(layer, plan, sample) if layer else np.inf
+
+        trials = [trial(0.0)]
+        for share in _LOADINGS if trials[0][0] and trials[0][1] > _NORMAL else ():
+            trials.append(trial(share))
+            if trials[1][1] >= trials[0][1]:
+                break
+        return min(trials, key=lambda each: each[1])
 
 
-def _site(sample: Sample, centring: Centring, whiten: Whiten) -> tuple[Site, Floats, Floats]:
+def _some(sample: Sample, count: int) -> Sample:
+    return sample.rows(np.unique(np.linspace(0, len(sample.positions) - 1, count).astype(int)))
+
+
+def _site(sample: Sample, centring: Centring, build: Build) -> tuple[Site, Floats, Floats]:
     """In centred coordinates: where to probe, the draws' offsets from there, and conditional widths."""
     centred = unpulled = sample
-    if centring.hyperparameters:
-        plan, pulls = centring_plan(centring), centring.prior.pull(sample.positions)
-        centred = whiten(plan, sample) or sample
-        unpulled = whiten(plan, sample._replace(gradients=sample.gradients + pulls)) or sample
+    if layer := centring.hyperparameters and build(centring_plan(centring)):
+        positions, gradients = sample
+        centred, unpulled = (
+            Sample(*layer.whiten(positions, each)[:2])
+            for each in (gradients, gradients + centring.prior.pull(positions))
+        )
     centre = centred.positions.mean(axis=0)
     offsets = centred.positions - centre
     centre[centring.hyperparameters], offsets[:, centring.hyperparameters] = centring.reference, 0.0
@@ -100,9 +130,10 @@ def _varies(surrogate: Surrogate) -> bool:
     )
 
 
-def _misfit(plan: Plan, inner: Sample | None) -> float:
-    """The Fisher divergence of the latent coordinates under their best scales, less a constant."""
-    if inner is None:
-        return np.inf
-    positions, gradients = (each[:, plan.latents].std(axis=0) for each in inner)
-    return float(np.nan_to_num(positions @ gradients, nan=np.inf))
+def _misfit(layer: Layer, plan: Plan, sample: Sample) -> float:
+    """The Fisher divergence of the latent coordinates, under their best centres and scales."""
+    positions, gradients = (each[:, plan.latents] for each in layer.whiten(*sample)[:2])
+    covariances = (positions * (gradients - gradients.mean(axis=0))).mean(axis=0)
+    return float(
+        np.nan_to_num(2 * (positions.std(axis=0) * gradients.std(axis=0) + covariances).sum(), nan=np.inf)
+    )

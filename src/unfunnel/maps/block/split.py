@@ -61,8 +61,10 @@ def find_split(
 
 
 def _gains(suspect: int, free: Floats, held: Floats) -> bool:
-    """Whether holding a coordinate lowers the others' misfits."""
+    """Whether holding a coordinate lowers the misfits of those that feel it."""
+    felt = free != held
+    felt[suspect] = False
     # Hyperparameters that are still to be found have misfits that would drown all the rest.
     large = max(float(np.median(free)), _LEAST_GAIN)
-    before, after = (large * np.log1p(np.delete(each, suspect) / large).sum() for each in (free, held))
+    before, after = (large * np.log1p(each[felt] / large).sum() for each in (free, held))
     return bool(after < min(before - _LEAST_GAIN, (1 - _LEAST_SHARE) * before))

@@ -44,6 +44,7 @@ class Tables(NamedTuple):
     starts: Indices
     rows: Indices
     row_starts: Indices
+    row_middles: Indices
     places: Indices
     ends: Indices
     #: Working memory.
@@ -63,7 +64,9 @@ def working_memory(n_nodes: int, n_entries: int, size: int) -> list[NDArray[Any]
 
 @hot
 def _pattern(tables: Tables) -> Pattern:
-    return Pattern(tables.starts, tables.rows, tables.row_starts, tables.places, tables.ends)
+    return Pattern(
+        tables.starts, tables.rows, tables.row_starts, tables.row_middles, tables.places, tables.ends
+    )
 
 
 @hot
@@ -89,7 +92,7 @@ def _factorise_at(tables: Tables, position: Floats) -> float:
     cholesky.solve(pattern, entries, constraint)
     logarithm, product = 0.0, 1.0
     for i in range(len(tables.latents)):
-        product *= tables.node_values[tables.diagonal[i]] / entries[tables.starts[i]]
+        product *= tables.node_values[tables.diagonal[i]] * entries[tables.starts[i]]
         if not _TINY < product < _HUGE:
             logarithm, product = logarithm + math.log(product), 1.0
     return logarithm + math.log(product)
@@ -144,7 +147,7 @@ def pull_back(tables: Tables, gradient: Floats) -> None:
     for place in range(len(tables.rows)):
         adjoints[place] = 0.0
     for i in range(len(centred)):
-        adjoints[tables.starts[i]] = -1 / entries[tables.starts[i]]
+        adjoints[tables.starts[i]] = -entries[tables.starts[i]]
     cholesky.solve(pattern, entries, by_inner)
     cholesky.subtract_outer(pattern, adjoints, centred, by_inner)
     _pull_through_constraint(tables)
