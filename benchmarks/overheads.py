@@ -4,6 +4,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
+import time
 import warnings
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -14,12 +15,13 @@ import unfunnel as uf
 from benchmarks import targets
 from benchmarks.output import command_line, figure, machine, note, print_table, save
 from benchmarks.runs import warm_up
-from benchmarks.samplers import DRAWS, SAMPLERS, Settings
+from benchmarks.samplers import DRAWS, SAMPLERS, Settings, load_for_unfunnel
 from benchmarks.stan_gradient import load_bridge, seconds_per_gradient
 from benchmarks.workers import timed
 
-PARTS = ("gradient", "cores", "process", "verdict")
+PARTS = ("gradient", "share", "cores", "process", "verdict")
 LONG_RUN = 4 * DRAWS
+FIRST_SEED = 8001
 
 
 class Row(NamedTuple):
@@ -38,7 +40,7 @@ def own_microseconds(folder: Path, sampler: str, repeats: int) -> tuple[float, f
     warm_up(sampler)
     bare = seconds_per_gradient(load_bridge(folder))
     whole, further = [], []
-    for seed in range(1, repeats + 1):
+    for seed in range(FIRST_SEED, FIRST_SEED + repeats):
         short, long = (SAMPLERS[sampler](folder, Settings(seed, 1, draws=n)) for n in (DRAWS, LONG_RUN))
         whole.append(short.seconds / short.gradients)
         further.append((long.seconds - short.seconds) / (long.gradients - short.gradients))
@@ -55,10 +57,27 @@ def per_gradient(scratch: Path, repeats: int) -> Iterator[Row]:
                 yield Row(f"Own µs a gradient, {dim:,} dimensions, {title}, {part}", value, "nutpie", other)
 
 
+def model_share(scratch: Path, repeats: int) -> Iterator[Row]:
+    warm_up("unfunnel")
+    folder = targets.grouped_regression(scratch, 3000).folder
+    model, bare = load_for_unfunnel(folder), seconds_per_gradient(load_bridge(folder))
+
+    def run(seed: int) -> tuple[float, float]:
+        began = time.process_time()
+        fit = uf.sample(model, seed=seed, cores=1, progress=False)
+        return bare * fit.attrs["n_gradients"], time.process_time() - began
+
+    with warnings.catch_warnings(action="ignore"):
+        pairs = [timed(partial(run, seed))[0] for seed in range(FIRST_SEED, FIRST_SEED + repeats)]
+    calls, whole = map(statistics.median, zip(*pairs, strict=True))
+    yield Row("CPU seconds in the model, 3,000 groups of 10 rows", calls, "the whole call", whole)
+
+
 def cores(folder: Path, repeats: int) -> Iterator[Row]:
     warm_up("unfunnel")
     pairs = [
-        [SAMPLERS["unfunnel"](folder, Settings(seed, n)).seconds for n in (1, 2)] for seed in range(repeats)
+        [SAMPLERS["unfunnel"](folder, Settings(seed, n)).seconds for n in (1, 2)]
+        for seed in range(FIRST_SEED, FIRST_SEED + repeats)
     ]
     one, two = map(statistics.median, zip(*pairs, strict=True))
     yield Row(f"Seconds on one core, `{folder.name}`", one, "two cores", two)
@@ -100,7 +119,9 @@ def verdict(scratch: Path, repeats: int) -> Iterator[Row]:
 
 def main() -> None:
     parser = command_line("overheads", __doc__)
-    parser.add_argument("posterior", type=Path, help="the posterior's folder on which to compare cores")
+    parser.add_argument(
+        "posteriors", type=Path, nargs="*", help="the posteriors' folders on which to compare cores"
+    )
     parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS, help="figures")
     parser.add_argument("--repeats", type=int, default=3, help="runs behind each median")
     arguments = parser.parse_args()
@@ -108,7 +129,11 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         parts: dict[str, Callable[[int], Iterator[Row]]] = {
             "gradient": partial(per_gradient, Path(scratch)),
-            "cores": lambda repeats: cores(arguments.posterior, 3 * repeats),  # short runs are noisy
+            "share": partial(model_share, Path(scratch)),
+            # Short runs are noisy.
+            "cores": lambda repeats: (
+                row for each in arguments.posteriors for row in cores(each, 3 * repeats)
+            ),
             "process": partial(whole_process, Path(scratch)),
             "verdict": partial(verdict, Path(scratch)),
         }

@@ -30,6 +30,7 @@ class Settings(NamedTuple):
     cores: int = 2
     cap: float = 0.0
     draws: int = DRAWS
+    gradient_seconds: float | None = None
 
 
 class Run(NamedTuple):
@@ -65,6 +66,8 @@ def run_unfunnel(folder: Path, settings: Settings, classical: bool = False) -> R
         "seed": settings.seed,
         "cores": settings.cores,
     }
+    if settings.gradient_seconds:
+        options["gradient_seconds"] = settings.gradient_seconds
     method = uf.NUTS() if classical else None
     with warnings.catch_warnings(action="ignore"):
         fit, seconds = timed(lambda: uf.sample(model, method=method, progress=False, **options), settings.cap)

@@ -60,7 +60,7 @@ def long_regression(suite: Path, rows: int = 100_000, predictors: int = 5) -> Po
     return _write(suite / f"rows_{rows}", "logistic", data, None)
 
 
-def gaussian_process(suite: Path, points: int = 200) -> Posterior:
+def gaussian_process(suite: Path, points: int = 150) -> Posterior:
     rng = np.random.default_rng(points)
     x = np.sort(rng.uniform(0, 20, points))
     y = rng.normal(np.sin(x) + 0.5 * np.cos(2.3 * x), 0.3)
