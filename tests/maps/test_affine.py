@@ -10,6 +10,7 @@ from unfunnel.maps.directions import directions
 from unfunnel.maps.map import identity_map, map_of
 from unfunnel.maps.sample import Sample, scale_sample
 from unfunnel.warmup.choice import Chooser, Split, assess
+from unfunnel.warmup.effort import Effort
 
 
 def normal_points(rng, count, mean, root, shift=0.0, spread=1.0):
@@ -26,7 +27,7 @@ def assert_whitens(affine, sample, tolerance):
 def low_rank(sample, n_training):
     """The rank that the rule chooses."""
     split = Split(sample.rows(slice(n_training)), sample.rows(slice(n_training, None)))
-    return Chooser(0).classical(split, identity_map(sample.dim), "low_rank").map.layer(Affine)
+    return Chooser(Effort()).classical(split, identity_map(sample.dim), "low_rank").map.layer(Affine)
 
 
 def misfit(affine, sample):

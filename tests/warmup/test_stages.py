@@ -15,6 +15,7 @@ from unfunnel.run.compiling import example_problem
 from unfunnel.warmup import orbits
 from unfunnel.warmup.choice import Candidate, Chooser, Split
 from unfunnel.warmup.efficiency import Jumps
+from unfunnel.warmup.effort import Effort
 from unfunnel.warmup.engine import Trace
 from unfunnel.warmup.history import History
 from unfunnel.warmup.rule import wins
@@ -57,8 +58,8 @@ class ExactEngine:
     optimise = retune = probe = staticmethod(lambda *arguments: None)
 
 
-def stages(engine, length=None, earlier=None):
-    warmup = Warmup(engine, length)
+def stages(engine, length=None, earlier=None, **options):
+    warmup = Warmup(engine, length, **options)
     warmup.run(earlier)
     return [(stage.name, stage.transitions) for stage in warmup.stages]
 
@@ -68,6 +69,17 @@ def test_a_normal_needs_only_the_first_three_windows(seed):
     windows = [("window", window.transitions) for window in WINDOWS[:3]]
     assert stages(engine) == [("optimise", 0), ("settle", 8), *windows, ("freeze", 30)]
     np.testing.assert_allclose(engine.map.scales, 5)
+
+
+@pytest.mark.parametrize(("data_size", "gradient_seconds"), [(100_000, None), (0, 1e-3)])
+def test_dear_gradients_shorten_warm_up(data_size, gradient_seconds, seed):
+    engine = ExactEngine(seed)
+    engine.model.data_size = data_size
+    assert stages(engine, gradient_seconds=gradient_seconds)[2:] == [
+        ("window", 10),
+        ("window", 15),
+        ("freeze", 30),
+    ]
 
 
 @pytest.mark.parametrize("length", [0, 1, 12, 16, 40, 333, 5000])
@@ -100,7 +112,7 @@ def test_probed_tails_decide_between_searched_layers_that_tie_on_the_draws():
     factors = exact.factors.copy()
     factors["floor"] += 0.5
     floored = dataclasses.replace(exact, factors=factors)
-    chooser, split = Chooser(0), Split(problem.training, problem.training)
+    chooser, split = Chooser(Effort()), Split(problem.training, problem.training)
     maps = [
         chooser.classical(split.through(each), identity_map(9), "diagonal").map for each in (exact, floored)
     ]

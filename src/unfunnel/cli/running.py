@@ -76,6 +76,7 @@ def sample(
     seed: int | None = None,
     warmup: int | None = None,
     starts: int | None = None,
+    gradient_seconds: float | None = None,
     init: Annotated[list[Path] | None, Parameter(consume_multiple=True)] = None,
     tuning: Path | None = None,
     var_names: Annotated[list[str] | None, Parameter(consume_multiple=True)] = None,
@@ -99,6 +100,7 @@ def sample(
         seed: Makes the run repeatable. One is chosen and printed if you give none.
         warmup: Warm-up transitions for each chain. By default it stops when tuned.
         starts: Search for modes from this many points. By default, a few percent of the run go to that.
+        gradient_seconds: Roughly how long one gradient takes, if that is long for the size of the data.
         init: Starting values as JSON: one file, or one for each chain.
         tuning: A saved result of this model on similar data, which warm-up then begins from.
         var_names: The variables to keep. By default, all.
@@ -120,6 +122,7 @@ def sample(
             warmup=warmup,
             starts=starts,
             init=inits[0] if len(inits) == 1 else inits or None,
+            gradient_seconds=gradient_seconds,
             method=chosen,
             tuning=None if tuning is None else load(tuning),
             var_names=var_names,

@@ -120,8 +120,9 @@ class _Run:
         sites, states, earlier_map, self.rounds.gradients, earlier_divergence = start
 
         def first(runner: Runner) -> Tuning:
-            method, length = settings.method, settings.warmup
-            return warm_up(model, runner, sites, states, method, length, earlier_map, earlier_divergence)
+            method, length, seconds = settings.method, settings.warmup, settings.gradient_seconds
+            earlier = earlier_map, earlier_divergence
+            return warm_up(model, runner, sites, states, method, length, *earlier, seconds)
 
         if settings.searches:
             # An earlier fit has been searched already, and a refit is meant to be cheap.

@@ -129,7 +129,7 @@ class _Run:
         ensemble = Ensemble(model, self.chains, starts, optimiser, settings.seed, self._tick)
         reused = earlier is not None and ensemble.begin_under(earlier.map, _stacked(start.sites))
         self.progress.stage("Warm-up", 0, settings.warmup)
-        warmup = Warmup(ensemble, settings.warmup)
+        warmup = Warmup(ensemble, settings.warmup, gradient_seconds=settings.gradient_seconds)
         warmup.run(start.earlier_divergence if reused else None)
         self.notes += ensemble.round_off.notes() + warmup.notes
         self.n_warmup, self.stages = ensemble.spent, warmup.stages

@@ -54,6 +54,7 @@ def sample(
     float32: bool = False,
     thin: int = 1,
     starts: int | None = None,
+    gradient_seconds: float | None = None,
 ) -> xr.DataTree:
     """Draw from a model's posterior.
 
@@ -86,6 +87,8 @@ def sample(
         thin: Keep one transition in this many. `draws` counts those kept.
         starts: Search for modes from this many points. None searches as far as a few percent of the run
             affords, and 0 not at all.
+        gradient_seconds: Roughly how long one gradient takes. A dear one gets more fitting and a shorter
+            warm-up. None guesses from the size of the data, which misses an ODE or a Gaussian process.
 
     Returns:
         A tree with the groups that ArviZ expects: `posterior`, `sample_stats` and so on.

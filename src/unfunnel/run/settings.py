@@ -56,6 +56,7 @@ class Request(NamedTuple):
     float32: bool = False
     thin: int = 1
     starts: int | None = None
+    gradient_seconds: float | None = None
 
 
 @dataclass(frozen=True)
@@ -77,6 +78,7 @@ class Settings:
     float32: bool = False
     thin: int = 1
     starts: int | None = None
+    gradient_seconds: float | None = None
 
     def __post_init__(self) -> None:
         check_count("draws", self.draws, 1)
@@ -102,6 +104,7 @@ class Settings:
         _check_flag("float32", self.float32)
         if self.float32 and self.engine != "jax":
             raise InputError('`float32=True` needs `engine="jax"`. The native engine always uses float64.')
+        _check_limit("gradient_seconds", self.gradient_seconds)
         _check_limit("until_ess", self.until_ess)
         _check_limit("max_seconds", self.max_seconds)
 

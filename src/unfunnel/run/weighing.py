@@ -24,6 +24,7 @@ from unfunnel.run.settings import random_seed
 from unfunnel.run.stopping import Stop
 from unfunnel.run.workers import Threads
 from unfunnel.warmup.choice import Chooser, Split
+from unfunnel.warmup.effort import effort_for
 from unfunnel.warmup.methods import check_count
 from unfunnel.warmup.probes import Evaluate
 
@@ -208,7 +209,7 @@ class _Weigher:
         split = Split(sample.rows(slice(cut)), sample.rows(slice(cut, None)))
         with np.errstate(all="ignore"):
             return Mixture.of(
-                [Chooser(self.model.data_size).challenger(split, present, search=True).map], [0.0]
+                [Chooser(effort_for(self.model)).challenger(split, present, search=True).map], [0.0]
             )
 
 

@@ -12,6 +12,7 @@ from unfunnel.maps.directions import directions
 from unfunnel.maps.layer import KINDS, Layer, Probe, Problem
 from unfunnel.maps.map import Map, map_of
 from unfunnel.maps.sample import Sample, scale_sample
+from unfunnel.warmup.effort import Effort
 from unfunnel.warmup.methods import Metric
 from unfunnel.warmup.rule import EXACT, NEGLIGIBLE, divergence, expenses, wins
 
@@ -53,7 +54,7 @@ class Chooser:
     `trim` cuts a fitted layer down to what the engine can run.
     """
 
-    data_size: int
+    effort: Effort
     probe: Probe | None = None
     kinds: Sequence[type[Layer]] = field(default_factory=lambda: list(KINDS))
     trim: Callable[[Layer], Layer] = lambda layer: layer
@@ -67,7 +68,7 @@ class Chooser:
         if self.tails and one != other:
             far = self.tails.held_out
             both = [Candidate(map, np.append(near, assess(map, far).residuals)) for map, near in both]
-        return wins(*(expenses(*each, self.data_size) for each in both))
+        return wins(*(expenses(*each, self.effort.gradient_cost) for each in both))
 
     def challenger(self, split: Split, present: Map, search: bool, thorough: bool = False) -> Candidate:
         """The best fresh map. Without `search` it keeps the present map's searched layers, and gains none.
@@ -77,9 +78,10 @@ class Chooser:
         refit = _Refit(self, present, search or not present.linear, {})
         best = refit.best(self.kinds, split, ())
         searched = [kind for kind in self.kinds if kind.searched and search]
+        small = NEGLIGIBLE if self.effort.is_dear else _small(present.dim)
         # The outermost comes first, and may leave nothing for the others to look for.
         for kind in reversed(searched):
-            enough = (EXACT if best.map.layer(kind) else NEGLIGIBLE) if thorough else _small(present.dim)
+            enough = (EXACT if best.map.layer(kind) else NEGLIGIBLE) if thorough else small
             if best.divergence > enough:
                 best = self.best_of(refit.searched(kind, split, best), best)
         return best

@@ -15,8 +15,6 @@ EXACT = 1e-6
 _STEPS_POWER = 0.4
 # A model's gradient is mostly dearer than its counts suggest, so a step's counted cost is damped.
 _COST_POWER = 0.3
-# Nanoseconds for a call of a model, for each coordinate, and for each value of its data.
-_CALL_COST, _COORDINATE_COST, _DATUM_COST = 1000, 10, 3
 
 
 def wins(candidate: Floats, incumbent: Floats) -> bool:
@@ -31,13 +29,12 @@ def wins(candidate: Floats, incumbent: Floats) -> bool:
     return bool(savings.sum() > math.sqrt(savings @ savings))
 
 
-def expenses(map: Map, residuals: Floats, data_size: int) -> Floats:
+def expenses(map: Map, residuals: Floats, gradient_cost: float) -> Floats:
     """What a draw would cost under a map, judged by each of its `‖z + g‖²`, in arbitrary units.
 
     It rests on counts alone, so that draws do not depend on timing.
     """
-    step = _CALL_COST + _COORDINATE_COST * map.dim + _DATUM_COST * data_size + map.cost
-    return (residuals + NEGLIGIBLE) ** _STEPS_POWER * step**_COST_POWER
+    return (residuals + NEGLIGIBLE) ** _STEPS_POWER * (gradient_cost + map.cost) ** _COST_POWER
 
 
 def divergence(residuals: Floats) -> float:

@@ -33,11 +33,12 @@ def warm_up(
     length: int | None,
     earlier_map: Map | None = None,
     earlier_divergence: float = 0.0,
+    gradient_seconds: float | None = None,
 ) -> Tuning:
     """Tune for exactly `length` transitions a chain, or, where that is None, until tuned."""
     ensemble = Ensemble(model, run, method, sites, random_states, optimises=length != 0)
     reused = earlier_map is not None and ensemble.begin_under(earlier_map)
-    warmup = Warmup(ensemble, length, method.metric if method else None)
+    warmup = Warmup(ensemble, length, method.metric if method else None, gradient_seconds)
     warmup.run(earlier_divergence if reused else None)
     chains = [chain._replace(transitions=0) for chain in ensemble.chains]
     return Tuning(ensemble.map, ensemble.orbit, chains, ensemble.spent, warmup.notes, warmup.stages)

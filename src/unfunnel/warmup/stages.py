@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from unfunnel.warmup.choice import Candidate, Chooser, Split, assess
+from unfunnel.warmup.effort import effort_for
 from unfunnel.warmup.engine import Engine, Trace
 from unfunnel.warmup.health import refuse_runaway, restart_stragglers
 from unfunnel.warmup.history import History
@@ -59,6 +60,8 @@ _ENOUGH_FOR_LINEAR, _ENOUGH_TO_GIVE_UP = 3, 5
 _AFTER_DISTURBANCE = 2
 #: Under this divergence a quarter turn gives a nearly independent draw.
 FITS_WELL = 0.5
+# Under this one, a model with dear gradients trusts a linear map a window sooner.
+_CLOSE = 0.1
 # Divergences for each coordinate: over the first much is left to gain, and over the second a map is far off.
 _MUCH_LEFT, _FAR = 0.02, 0.3
 # With few coordinates, this much in all is far off.
@@ -98,12 +101,14 @@ class Warmup:
     engine: Engine
     length: int | None
     metric: Metric | None = None
+    gradient_seconds: float | None = None
     notes: list[tuple[str, str]] = field(default_factory=list)
     stages: list[Stage] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         engine = self.engine
-        self._chooser = Chooser(engine.model.data_size, engine.probe, engine.kinds, engine.trim)
+        self._effort = effort_for(engine.model, self.gradient_seconds)
+        self._chooser = Chooser(self._effort, engine.probe, engine.kinds, engine.trim)
         self._history = History()
         #: That of the present map on the latest draws.
         self._divergence = math.inf
@@ -188,8 +193,8 @@ class Warmup:
             self._steady, self._stalls = min(self._steady, _AFTER_DISTURBANCE), 0
             search = WINDOWS[self._steady - 1].search if self._steady else search
         best = incumbent = assess(engine.map, split.held_out)
-        # A curved map is dear to refit.
-        enough = EXACT if engine.map.linear else NEGLIGIBLE
+        # A curved map is dear to refit, and so is any beside a cheap gradient.
+        enough = EXACT if engine.map.linear and not self._effort.is_cheap else NEGLIGIBLE
         if self.metric:
             challenger = chooser.classical(split, engine.map, self.metric)
             best = challenger if engine.adopt(challenger.map) else incumbent
@@ -208,6 +213,8 @@ class Warmup:
 
     def _is_due(self, search: Search, incumbent: Candidate) -> bool:
         now, dim = incumbent.divergence, incumbent.map.dim
+        if self._effort.is_dear:
+            return search is not Search.NEVER
         if search is Search.IF_FAR:
             return now > max(_FAR * dim, _FAR_IN_ALL)
         if search is Search.IF_MOVING:
@@ -219,7 +226,8 @@ class Warmup:
         if self.metric:
             return self._steady >= len(WINDOWS)
         if divergence < (FITS_WELL if map.linear else EXACT):
-            return self._steady >= _ENOUGH_FOR_LINEAR
+            is_spared = self._effort.is_dear and divergence < _CLOSE
+            return self._steady >= _ENOUGH_FOR_LINEAR - is_spared
         if map.linear and self._stalls >= _HOPELESS:
             return self._steady >= _ENOUGH_TO_GIVE_UP
         stalled = self._stalls > (divergence > _FAR * map.dim)
