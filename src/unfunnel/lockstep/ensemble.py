@@ -22,8 +22,8 @@ from unfunnel.warmup.engine import STEP_POWER, Trace, scaled_window
 #: Gives a site for each start, and rough scales there.
 Optimiser = Callable[[], tuple[Trace, Floats]]
 
-# A chain needs time to move, however many there are. So more than these do not shorten a window, which has
-# at least this many transitions, and for fewer chains more, by this power of the ratio.
+# A chain needs time to move, however many there are. So from this many on, a window has at least this many
+# transitions, and with fewer chains more, by this power of the ratio.
 _MANY_CHAINS, _SHORTEST_WINDOW, _LENGTHENING = 64, 4, 0.6
 # The most steps of an orbit under the first map. The bound doubles as the map is trusted more.
 _FIRST_STEPS = 4
@@ -99,7 +99,7 @@ class Ensemble:
     def window_length(self, usual: int) -> int:
         chains = min(self._chains.count, _MANY_CHAINS)
         shortest = round(_SHORTEST_WINDOW * (_MANY_CHAINS / chains) ** _LENGTHENING)
-        return max(scaled_window(usual, chains), shortest)
+        return max(scaled_window(usual, self._chains.count), shortest)
 
     def advance(self, count: int, trust: int) -> Trace:
         return self._window(count, min(_FIRST_STEPS << (1 + trust), MOST_STEPS), tries_durations=trust > 0)
