@@ -14,7 +14,7 @@ from unfunnel.models.contract import Model
 from unfunnel.modes.mixture import or_no_density
 from unfunnel.warmup.engine import Trace
 from unfunnel.warmup.ensemble import Runner
-from unfunnel.warmup.health import laplace
+from unfunnel.warmup.health import laplace, log_density_noise
 from unfunnel.warmup.optimise import Optimise, Site
 from unfunnel.warmup.probes import Evaluate
 
@@ -72,12 +72,11 @@ class Scouts(NamedTuple):
 
     def log_mass(self, peak: Peak) -> float:
         """Laplace's approximation, for a gradient a coordinate. Where that fails, the rough figure."""
-        found = laplace(peak.draw, peak.scales, lambda positions: self.visit(positions).gradients)
-        return (
-            found + 0.5 * self.model.dim * math.log(2 * math.pi)
-            if np.isfinite(found)
-            else peak.rough_log_mass
-        )
+        dim = self.model.dim
+        # A draw lies about `dim / 2` below its peak.
+        most_rise = dim / 2 + log_density_noise(dim)
+        found = laplace(peak.draw, peak.scales, lambda positions: self.visit(positions).gradients, most_rise)
+        return found + 0.5 * dim * math.log(2 * math.pi) if np.isfinite(found) else peak.rough_log_mass
 
     def random_state(self) -> NDArray[np.uint64]:
         return self.rng.integers(2**64, size=4, dtype=np.uint64)

@@ -25,8 +25,9 @@ from unfunnel.modes.regions import Region, account_for, excess, most_promising, 
 from unfunnel.modes.relabelling import Relabelling, Symmetry
 from unfunnel.modes.scouting import Peak, Scouts, flattened, sites_of
 from unfunnel.warmup.engine import Trace
-from unfunnel.warmup.ensemble import Ensemble, Runner, trace_of
+from unfunnel.warmup.ensemble import Ensemble, Runner, chain_at, trace_of
 from unfunnel.warmup.health import log_density_noise
+from unfunnel.warmup.orbits import REFINED_NUTS, bounded
 from unfunnel.warmup.schedule import Tuning, warm_up
 from unfunnel.warmup.stages import Stage
 
@@ -51,6 +52,8 @@ _LAPLACE_ERRORS = 2
 _LARGEST_LAPLACE = 1000
 #: The transitions that weigh each mode, over all chains, and the fewest for one chain.
 _WEIGHING_DRAWS, _FEWEST_WEIGHING = 200, 10
+#: The transitions in which a chain may find its way from a shoulder or a tail back to its mode.
+_HOMING_TRANSITIONS = 12
 #: The draws by which a mode is told from its relabellings.
 _FEW = 12
 
@@ -193,8 +196,23 @@ class Search:
         with contextlib.suppress(RunError):
             scout = Ensemble(self._model, runner, None, sites, [self._scouts.random_state()])
             scout.optimise()
-            if trace := scout.settle(math.inf):
+            if (trace := scout.settle(math.inf)) and not self._leads_home(trace.of(0)):
                 self._admit(trace.of(0), [])
+
+    def _leads_home(self, draws: Trace) -> bool:
+        """Whether a known mode's own chain gets from the last of these draws into that mode.
+
+        Transitions are reversible, so that chain then also comes here, as often as the mass deserves.
+        """
+        last = draws.of(np.s_[-1:])
+        tuning, _, _, region = min(self._found, key=lambda each: excess([each.region], last)[0])
+        (site,), step = sites_of(last), tuning.chains[0].step_size
+        chain = chain_at(tuning.map, site, self._scouts.random_state(), step)
+        if not (self._is_new(draws) and np.isfinite(chain.point).all()):
+            return False
+        job = Advance(chain, tuning.map, bounded(REFINED_NUTS, 0, []), _HOMING_TRANSITIONS)
+        ((_, made),) = _Forgiven(self._scouts).for_warm_up([job])
+        return account_for([region], trace_of([made]).of(np.s_[0, -1:]))
 
     def _admit_all(self, groups: list[Trace]) -> None:
         groups = sorted(groups, key=lambda draws: -_peak_of(draws).rough_log_mass)

@@ -84,7 +84,7 @@ class Ensemble:
 
     def begin_under(self, map: Map) -> bool:
         """Put the chains at their starts under an earlier fit's map, if it can reach them."""
-        chains = [_chain_at(map, site, state, self._given_step or 1.0) for site, state in self._starts]
+        chains = [chain_at(map, site, state, self._given_step or 1.0) for site, state in self._starts]
         if all(np.isfinite(chain.point).all() for chain in chains):
             self.chains, self.map = chains, map
         return bool(self.chains)
@@ -98,7 +98,7 @@ class Ensemble:
         for site, scale, state in starts:
             self._own_maps.append(identity_map(dim) if unit else diagonal_map(site.position, scale))
             step = self._given_step or dim**-0.25 * (scale.min() if unit else 1.0)
-            self.chains.append(_chain_at(self._own_maps[-1], site, state, step))
+            self.chains.append(chain_at(self._own_maps[-1], site, state, step))
 
     def settle(self, budget: float) -> Trace | None:
         """Each chain adapts its own linear map, with shallow trees, until it stops drifting."""
@@ -240,7 +240,7 @@ def _caught_up(chain: Chain, draws: Draws, tuning: StepTuning) -> Chain:
     return chain._replace(step_size=max(chain.step_size, min(step, tuning.largest, _LONGEST_STEP)))
 
 
-def _chain_at(map: Map, site: Site, state: NDArray[np.uint64], step: float) -> Chain:
+def chain_at(map: Map, site: Site, state: NDArray[np.uint64], step: float) -> Chain:
     return Chain(
         place(map, site.position[None], site.gradient[None], site.log_density)[0], state, float(step), 0
     )

@@ -100,13 +100,16 @@ def _widths(sample: Sample, fallback: Floats) -> Floats:
     return np.fmin(1 / sample.gradients.std(axis=0), scale_sample(sample, fallback).scale)
 
 
-def laplace(draw: Trace, widths: Floats, probe: Probe) -> float:
-    """The log mass of the normal with the density's height, slope and size of curvature at one draw."""
+def laplace(draw: Trace, widths: Floats, probe: Probe, most_rise: float = np.inf) -> float:
+    """The log mass of the normal with the density's height, slope and size of curvature at one draw.
+
+    Its peak is at most `most_rise` above the draw: a slope with next to no curvature would put it anywhere.
+    """
     position, gradient, log_density = draw
     hessian = (gradient - probe(position + _NUDGE * np.diag(widths))) * widths / _NUDGE
     if not np.isfinite(hessian).all():
         return np.nan
     curvatures, axes = np.linalg.eigh(hessian + hessian.T)
     curvatures = np.abs(curvatures) / 2
-    rise = np.square((gradient * widths) @ axes) @ (1 / curvatures)
-    return float(log_density + (rise - np.log(curvatures).sum()) / 2 + np.log(widths).sum())
+    rise = min(np.square((gradient * widths) @ axes) @ (1 / curvatures) / 2, most_rise)
+    return float(log_density + rise - np.log(curvatures).sum() / 2 + np.log(widths).sum())
