@@ -67,6 +67,7 @@ class Layer(ABC):
     place: ClassVar[float]
     linear: ClassVar[bool] = False
     #: Whether a fit is a dear search, to be made now and then. Other kinds are refitted in every window.
+    #: A fitted map has at most one searched layer, and that is its outermost.
     searched: ClassVar[bool] = False
 
     def __init_subclass__(cls) -> None:

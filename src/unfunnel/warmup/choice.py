@@ -18,6 +18,8 @@ from unfunnel.warmup.rule import EXACT, NEGLIGIBLE, divergence, expenses, wins
 
 # Below this divergence, or this much for each coordinate, no further kind of layer would repay its fit.
 _SMALL, _SMALL_SHARE = 0.3, 0.001
+# A searched layer that leaves this much for each coordinate must face the kinds that are tried after its own.
+_POOR_SHARE = 0.05
 
 
 class Split(NamedTuple):
@@ -64,26 +66,25 @@ class Chooser:
 
     def beats(self, candidate: Candidate, incumbent: Candidate) -> bool:
         both = [candidate, incumbent]
-        one, other = ([layer for layer in map.layers if layer.searched] for map, _ in both)
-        if self.tails and one != other:
+        if self.tails and _searched_in(candidate.map) != _searched_in(incumbent.map):
             far = self.tails.held_out
             both = [Candidate(map, np.append(near, assess(map, far).residuals)) for map, near in both]
         return wins(*(expenses(*each, self.effort.gradient_cost) for each in both))
 
     def challenger(self, split: Split, present: Map, search: bool, thorough: bool = False) -> Candidate:
-        """The best fresh map. Without `search` it keeps the present map's searched layers, and gains none.
+        """The best fresh map. Without `search` it keeps the present map's searched layer, and gains none.
 
-        A `thorough` search tries to better those that fit well: a small fault in the bulk is large in a neck.
+        A `thorough` search tries to better one that fits well: a small fault in the bulk is large in a neck.
         """
-        refit = _Refit(self, present, search or not present.linear, {})
-        best = refit.best(self.kinds, split, ())
-        searched = [kind for kind in self.kinds if kind.searched and search]
+        refit = _Refit(self, split, present, search or not present.linear, {})
+        best = next(refit.around(_searched_in(present)[-1:]), None) or refit.plain()
         small = NEGLIGIBLE if self.effort.is_dear else _small(present.dim)
-        # The outermost comes first, and may leave nothing for the others to look for.
-        for kind in reversed(searched):
+        for kind in [kind for kind in reversed(self.kinds) if kind.searched and search]:
             enough = (EXACT if best.map.layer(kind) else NEGLIGIBLE) if thorough else small
+            if any(each.place > kind.place for each in _searched_in(best.map)):
+                enough = max(_SMALL, _POOR_SHARE * present.dim)
             if best.divergence > enough:
-                best = self.best_of(refit.searched(kind, split, best), best)
+                best = self.best_of(refit.searched(kind, best), best)
         return best
 
     def best_of(self, candidates: Iterable[Candidate], best: Candidate | None = None) -> Candidate:
@@ -101,20 +102,46 @@ class Chooser:
         if metric == "unit":
             return assess(present, split.held_out)
         if metric == "low_rank":
-            return _Refit(self, present, False, {}).best([Affine], split, ())
+            return _Refit(self, split, present, False, {}).best([Affine], split, ())
         scaled = scale_sample(Sample(*map(np.concatenate, zip(*split, strict=True))), present.scales)
         affine = Affine.along(scaled, *(directions(scaled.sample) if metric == "dense" else ()))
         return assess(map_of(affine), split.held_out)
 
 
 class _Refit(NamedTuple):
-    """A choice of layers, from the model's side inwards. A layer is judged with the best ones inside it."""
+    """A choice of layers, from the model's side inwards. A layer is judged with the best ones inside it.
+
+    The searched kinds are rivals for the outermost place. Inside another, one fits little but noise, and
+    carries that far into the tails.
+    """
 
     chooser: Chooser
+    split: Split
     present: Map
     curved: bool
     #: The draws inside each searched layer so far, since a pass through one can be dear.
     inside: dict[Layer, Split | None]
+
+    def plain(self) -> Candidate:
+        return self.best(self._unsearched, self.split, ())
+
+    def around(self, layers: Iterable[Layer]) -> Iterator[Candidate]:
+        """The best map with each of these searched layers."""
+        for layer in layers:
+            if layer not in self.inside:
+                self.inside[layer] = self.split.through(layer)
+            if through := self.inside[layer]:
+                yield self.best(self._unsearched, through, (layer,))
+
+    def searched(self, kind: type[Layer], best: Candidate) -> Iterator[Candidate]:
+        """Rivals of the best map so far: one without its layer of this kind, and ones with a new layer."""
+        kept, held = best.map.layer(kind), _searched_in(best.map)
+        if kept and best.divergence > _small(best.map.dim):
+            yield self.plain()
+        within = best.map._replace(layers=tuple(each for each in best.map.layers if not each.searched))
+        residuals = assess(within, ((held and self.inside[held[0]]) or self.split).training).residuals
+        problem = self._problem(kind, self.split, (), best.divergence)._replace(residuals=residuals)
+        yield from self.around(self.chooser.trim(layer) for layer in kind.fit(problem) if layer is not kept)
 
     def best(self, kinds: Sequence[type[Layer]], split: Split, outer: tuple[Layer, ...]) -> Candidate:
         """The best map that has layers of `kinds` inside `outer`, which `split` has been taken through."""
@@ -124,43 +151,17 @@ class _Refit(NamedTuple):
                 Candidate(map_of(layer, *outer), Sample(*layer.whiten(*split.held_out)[:2]).residuals())
                 for layer in kind.fit(self._problem(kind, split, outer, np.inf))
             )
-        if kind.searched:
-            # A layer is of use only inside those that it was fitted within.
-            kept = self.present.layer(kind) if outer == _outside(self.present, kind) else None
-            return next(self._around([kept] if kept else [], inner, split, outer), None) or self.best(
-                inner, split, outer
-            )
         best = self.best(inner, split, outer)
         if self.curved and best.divergence > NEGLIGIBLE:
-            fits = kind.fit(self._problem(kind, split, outer, best.divergence))
-            best = self.chooser.best_of(self._around(map(self.chooser.trim, fits), inner, split, outer), best)
+            fits = map(self.chooser.trim, kind.fit(self._problem(kind, split, outer, best.divergence)))
+            passes = ((layer, split.through(layer)) for layer in fits)
+            rivals = (self.best(inner, through, (layer, *outer)) for layer, through in passes if through)
+            best = self.chooser.best_of(rivals, best)
         return best
 
-    def searched(self, kind: type[Layer], split: Split, best: Candidate) -> Iterator[Candidate]:
-        """Rivals of the best map so far, with its outer layers: one with no layer of a kind, and new ones."""
-        inner, outer = self.chooser.kinds[: self.chooser.kinds.index(kind)], _outside(best.map, kind)
-        for layer in reversed(outer):
-            split = self._through(split, layer) or split
-        kept = best.map.layer(kind)
-        within = best.map._replace(layers=tuple(each for each in best.map.layers if each.place < kind.place))
-        residuals = assess(within, ((kept and self._through(split, kept)) or split).training).residuals
-        if kept and best.divergence > _small(best.map.dim):
-            yield self.best(inner, split, outer)
-        problem = self._problem(kind, split, outer, best.divergence)._replace(residuals=residuals)
-        fits = (self.chooser.trim(layer) for layer in kind.fit(problem) if layer is not kept)
-        yield from self._around(fits, inner, split, outer)
-
-    def _around(
-        self, layers: Iterable[Layer], inner: Sequence[type[Layer]], split: Split, outer: tuple[Layer, ...]
-    ) -> Iterator[Candidate]:
-        for layer in layers:
-            if through := self._through(split, layer):
-                yield self.best(inner, through, (layer, *outer))
-
-    def _through(self, split: Split, layer: Layer) -> Split | None:
-        if layer.searched and layer not in self.inside:
-            self.inside[layer] = split.through(layer)
-        return self.inside[layer] if layer.searched else split.through(layer)
+    @property
+    def _unsearched(self) -> list[type[Layer]]:
+        return [kind for kind in self.chooser.kinds if not kind.searched]
 
     def _problem(self, kind: type[Layer], split: Split, outer: Sequence[Layer], to_beat: float) -> Problem:
         scales = self.present.scales if self.present.linear and not outer else np.ones(self.present.dim)
@@ -173,5 +174,5 @@ def _small(dim: int) -> float:
     return max(_SMALL, _SMALL_SHARE * dim)
 
 
-def _outside(map: Map, kind: type[Layer]) -> tuple[Layer, ...]:
-    return tuple(layer for layer in map.layers if layer.place > kind.place)
+def _searched_in(map: Map) -> list[Layer]:
+    return [layer for layer in map.layers if layer.searched]
