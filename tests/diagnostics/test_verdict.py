@@ -7,6 +7,7 @@ from arviz_stats.base import array_stats
 from diagnostics.results import autoregressive, finding, foreign_result, kinds, result
 
 import unfunnel as uf
+from unfunnel.cores import on_cores
 from unfunnel.diagnostics import columns
 from unfunnel.diagnostics.facts import gather
 from unfunnel.diagnostics.tails import pareto_k
@@ -221,5 +222,7 @@ def test_draws_that_do_not_fit_the_model_are_refused(rng):
 
 def test_threads_screen_a_wide_result_as_one_does():
     fit = uf.sample(uf.targets.normal(np.ones(300)), seed=1)
-    alone, shared = (gather(fit, None, threads).screen for threads in (1, 3))
+    alone = gather(fit, None).screen
+    with on_cores(3):
+        shared = gather(fit, None).screen
     np.testing.assert_allclose([*shared.mixing, shared.tail_weight], [*alone.mixing, alone.tail_weight])

@@ -1,6 +1,5 @@
 """All that the checks read from a result, gathered once."""
 
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,7 +7,8 @@ import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
-from unfunnel.arrays import Flags
+from unfunnel.arrays import Flags, Floats
+from unfunnel.cores import in_pieces
 from unfunnel.diagnostics.columns import Columns, json_attribute, method_of, statistic
 from unfunnel.diagnostics.convergence import Mixing, Screen, screen
 from unfunnel.diagnostics.sample import Sample, thinned_sample
@@ -51,7 +51,7 @@ class Facts:
         return self.method == "adaptive"
 
 
-def gather(fit: xr.DataTree, model: Model | None, threads: int) -> Facts:
+def gather(fit: xr.DataTree, model: Model | None) -> Facts:
     columns = Columns(fit)
     sample = thinned_sample(fit, model)
     parameters = json_attribute(fit, "parameters", list)
@@ -60,18 +60,17 @@ def gather(fit: xr.DataTree, model: Model | None, threads: int) -> Facts:
     return Facts(
         fit,
         columns,
-        _screened(columns, threads),
+        _screened(columns),
         None if parameters is None else columns.belong_to(parameters),
         sample,
         method_of(fit),
     )
 
 
-def _screened(columns: Columns, threads: int) -> Screen:
-    screens: list[Screen] = []
-    with ThreadPoolExecutor(threads) as pool:
-        for block in columns.blocks():
-            pieces = min(threads, block.size // _VALUES_A_THREAD)
-            screens += pool.map(screen, np.array_split(block, pieces, 2)) if pieces > 1 else [screen(block)]
+def _screened(columns: Columns) -> Screen:
+    def screens_of(block: Floats) -> list[Screen]:
+        return in_pieces(lambda some: screen(block[..., some]), block.shape[2], block.size / _VALUES_A_THREAD)
+
+    screens = [part for block in columns.blocks() for part in screens_of(block)]
     figures = np.hstack([np.empty((4, 0)), *([*part.mixing, part.tail_weight] for part in screens)])
     return Screen(Mixing(*figures[:3]), figures[3])

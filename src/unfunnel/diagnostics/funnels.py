@@ -16,7 +16,7 @@ from unfunnel.diagnostics.sample import Sample, rows_of
 from unfunnel.diagnostics.stein import LEAST_ROWS, standard_error
 from unfunnel.diagnostics.transitions import divergence_ranks
 from unfunnel.maps import sample as draws
-from unfunnel.maps.layer import KINDS, Funnel, Layer, Problem
+from unfunnel.maps.layer import KINDS, Funnel, Problem
 from unfunnel.maps.map import Map
 
 #: An end of a funnel is this share of the draws.
@@ -81,24 +81,19 @@ def funnel_findings(facts: Facts, sample: Sample, problems: list[Finding]) -> It
 
 
 def layer_findings(sample: Sample) -> Iterator[Finding]:
-    """What each layer of the map has to say, other than of funnels."""
-    for layer, positions in sample.map.views(rows_of(sample.positions)) if sample.map else ():
-        if said := layer.describe(positions):
-            sets = [[sample.names[i] for i in coordinates] for coordinates in said.coordinates]
-            named = tuple(dict.fromkeys(name for names in sets for name in names))
-            yield Finding(layer.name, named, said.template.format(*map(listed, sets)), ok=True)
+    """What the map has to say, other than of funnels."""
+    layer = sample.map.searched if sample.map else None
+    if layer and (said := layer.describe(rows_of(sample.positions))):
+        sets = [[sample.names[i] for i in coordinates] for coordinates in said.coordinates]
+        named = tuple(dict.fromkeys(name for names in sets for name in names))
+        yield Finding(layer.name, named, said.template.format(*map(listed, sets)), ok=True)
 
 
 def _straightened(map: Map | None, sample: Sample) -> tuple[Map, list[Funnel]]:
-    """The map's outer layers, down to the last that straightens a funnel, and those funnels."""
-    funnels: list[Funnel] = []
-    seen: tuple[Layer, ...] = ()
-    outer = Map(len(sample.names), ())
-    for layer, positions in map.views(rows_of(sample.positions)) if map else ():
-        seen = (layer, *seen)
-        if found := layer.funnels(positions):
-            outer, funnels = outer._replace(layers=seen), funnels + found
-    return outer, funnels
+    """The map's searched layer, as a map of its own, and the funnels that it straightens."""
+    if layer := map.searched if map else None:
+        return Map(len(sample.names), (layer,)), layer.funnels(rows_of(sample.positions))
+    return Map(len(sample.names), ()), []
 
 
 def _revealed(sample: Sample) -> tuple[Map, list[Funnel]]:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 import xarray as xr
 
-from unfunnel.cores import usable_cores
+from unfunnel.cores import on_cores
 from unfunnel.diagnostics.columns import as_tree
 from unfunnel.diagnostics.facts import Facts, gather
 from unfunnel.diagnostics.findings import Finding, Verdict, counted
@@ -37,8 +37,8 @@ def diagnose(fit: xr.DataTree, model: Model | None = None) -> Verdict:
 def diagnose_on_cores(fit: xr.DataTree, model: Model | None, cores: int | None) -> Verdict:
     """`diagnose` on at most this many threads, or with None on all that the process may use."""
     # A figure that does not exist is NaN, which passes no threshold.
-    with np.errstate(all="ignore"):
-        facts = gather(fit, model, cores or usable_cores())
+    with np.errstate(all="ignore"), on_cores(cores):
+        facts = gather(fit, model)
         resonance = list(resonance_findings(facts))
         causes = resonance or [*stuck_findings(facts), *(list(weight_findings(fit)) or modes_findings(facts))]
         symptoms = [

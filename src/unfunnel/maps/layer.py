@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from unfunnel.arrays import Floats
+from unfunnel.cores import in_pieces
 from unfunnel.kernel.linking import Code, link
 from unfunnel.kernel.transform import Whitened, through_layer
 from unfunnel.maps.sample import Sample
@@ -18,6 +19,8 @@ Stored = dict[str, tuple[tuple[str, ...], NDArray[Any]]]
 Probe = Callable[[Floats], Floats]
 #: A funnel is of real size if some child's precision changes by this many e-folds along the draws.
 REAL_SIZE = 2.0
+# Nanoseconds of work that repay handing it to another thread.
+_COST_A_THREAD = 300_000
 
 
 class Problem(NamedTuple):
@@ -112,7 +115,7 @@ class Layer(ABC):
         """Any number of candidates, the simplest first."""
 
     def funnels(self, positions: Floats) -> list[Funnel]:
-        """The funnels of real size that it straightens over these rows, the largest first."""
+        """The funnels of real size that a searched layer straightens over these rows, the largest first."""
         return []
 
     def describe(self, positions: Floats) -> Description | None:
@@ -120,7 +123,11 @@ class Layer(ABC):
         return None
 
     def whiten(self, positions: Floats, gradients: Floats) -> Whitened:
-        return through_layer(link([self.code()]), positions, gradients)
+        def through(rows: slice) -> Whitened:
+            return through_layer(link([self.code()]), positions[rows], gradients[rows])
+
+        first, *others = in_pieces(through, len(positions), len(positions) * self.cost / _COST_A_THREAD)
+        return Whitened(*map(np.concatenate, zip(first, *others, strict=True))) if others else first
 
     def unwhiten(self, whitened: Floats) -> Floats:
         return through_layer(link([self.code()]), whitened, None).positions

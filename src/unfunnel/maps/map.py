@@ -1,6 +1,6 @@
 """A whole change of coordinates, and the list of the kinds of layer that come with the package."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple, TypeVar
 
@@ -44,6 +44,11 @@ class Map(NamedTuple):
         """Each coordinate's scale in the innermost layer."""
         return (self.layer(Affine) or Affine.identity(self.dim)).scale
 
+    @property
+    def searched(self) -> Layer | None:
+        """The searched layer, which maps to the model's coordinates."""
+        return next((layer for layer in self.layers[-1:] if layer.searched), None)
+
     def layer(self, kind: type[Kind]) -> Kind | None:
         return next((layer for layer in self.layers if isinstance(layer, kind)), None)
 
@@ -73,14 +78,6 @@ class Map(NamedTuple):
         assert isinstance(affine, Affine)
         (centre,) = affine.unwhiten((positions + gradients).mean(axis=0, keepdims=True))
         return map_of(replace(affine, centre=centre), *outer)
-
-    def views(self, positions: Floats) -> Iterator[tuple[Layer, Floats]]:
-        """Each curved layer, the outermost first, with these rows in the coordinates that it maps to."""
-        for index, layer in reversed(list(enumerate(self.layers))):
-            if not layer.linear:
-                yield layer, positions
-            if not all(inner.linear for inner in self.layers[:index]):
-                positions = layer.whiten(positions, np.zeros_like(positions)).positions
 
     def stored(self) -> Stored:
         """Named numeric arrays, for files."""

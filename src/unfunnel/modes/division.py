@@ -6,8 +6,10 @@ from typing import Any
 import numpy as np
 
 from unfunnel.kernel.chain import Advance, Draws
+from unfunnel.maps.map import Map
 from unfunnel.modes.hopping import Confined
-from unfunnel.modes.mixture import Mixture
+from unfunnel.modes.mixture import Mixture, log_density_under
+from unfunnel.modes.regions import Region, account_for, least_log_mass
 from unfunnel.modes.scouting import Scouts
 from unfunnel.warmup.engine import Trace
 from unfunnel.warmup.ensemble import trace_of
@@ -21,6 +23,8 @@ _FAR_APART = 6.0
 #: They are in different modes if the log density also sinks by this much on the way between those means.
 _VALLEY = 2.0
 _WAY = np.linspace(0, 1, 5)[:, None]
+#: A bound on a log mass from a few draws may be this much too low.
+_BOUND_ERROR = 3.0
 
 
 class Divided(Exception):
@@ -30,11 +34,24 @@ class Divided(Exception):
         self.groups = groups
 
 
-class OneMode:
-    """A runner for the warm-up of one mode. It keeps the chains from any `rivals`, or `watches` them."""
+class Needless(Exception):
+    """The chains have gone to a known mode, or are in a region that is shown to hold next to no mass."""
 
-    def __init__(self, scouts: Scouts, rivals: Mixture | None = None, watches: bool = False) -> None:
-        self._scouts, self._rivals, self._watches = scouts, rivals, watches
+
+class OneMode:
+    """A runner for the warm-up of one mode. It keeps the chains from any `rivals`, or `watches` them.
+
+    It gives the mode up once every chain shows that it adds nothing to the `known` ones.
+    """
+
+    def __init__(
+        self,
+        scouts: Scouts,
+        rivals: Mixture | None = None,
+        watches: bool = False,
+        known: Sequence[Region] = (),
+    ) -> None:
+        self._scouts, self._rivals, self._watches, self._known = scouts, rivals, watches, known
         self._was_apart = False
         #: What the latest transitions left behind.
         self.recent: list[Draws] = []
@@ -49,6 +66,8 @@ class OneMode:
             return runner.for_warm_up(jobs)
         outcomes = runner.for_warm_up([Confined(job, rivals) for job in jobs] if rivals else jobs)
         self.recent = [draws for _, draws in outcomes]
+        if self._known and all(map(self._adds_nothing, jobs, self.recent)):
+            raise Needless
         if self._watches and jobs[0].transitions >= _LONG_ENOUGH:
             trace = trace_of(self.recent)
             groups = separate_chains(self._scouts, trace, _APART)
@@ -56,6 +75,16 @@ class OneMode:
                 raise Divided(groups)
             self._was_apart = len(groups) > 1
         return outcomes
+
+    def _adds_nothing(self, job: Advance, draws: Draws) -> bool:
+        """The mean log of the density over a map's is the log mass plus their Kullback-Leibler divergence.
+
+        On draws that the map has not seen it is a bound, which is loose until the map fits, and then tight.
+        """
+        assert isinstance(job.map, Map)
+        later = trace_of([draws]).of((0, np.s_[len(draws.positions) // 2 :]))
+        bound = (later.log_densities - log_density_under(job.map, later.positions)).mean()
+        return bound + _BOUND_ERROR < least_log_mass(self._known) or account_for(self._known, later)
 
 
 def separate_chains(scouts: Scouts, trace: Trace, gap: float) -> list[Trace]:

@@ -14,7 +14,7 @@ from unfunnel.arrays import Flags, Floats, Integers
 from unfunnel.maps.affine import Affine
 from unfunnel.maps.directions import directions
 from unfunnel.maps.map import diagonal_map, map_of
-from unfunnel.maps.sample import Sample, scale_sample
+from unfunnel.maps.sample import scale_sample
 from unfunnel.modes.hopping import Mode, mixture_of
 from unfunnel.modes.mixture import log_density_under
 from unfunnel.modes.pinning import Pin, Pinning
@@ -85,9 +85,8 @@ class _Probe:
         self._labels = self._labels_of(run.draws.positions)
         self._regions, self._residuals = [], np.zeros(len(self._labels))
         for label in np.unique(self._labels):
-            map, draws = modes[label].map, run.draws.of(self._labels == label)
-            self._regions.append(Region.of(map, draws))
-            self._residuals[self._labels == label] = Sample(*map.whiten(*draws[:2])[:2]).residuals()
+            self._regions.append(Region.of(modes[label].map, run.draws.of(self._labels == label)))
+            self._residuals[self._labels == label] = self._regions[-1].residuals
         self._log_mass = float(np.logaddexp.reduce([region.log_mass for region in self._regions]))
 
     def beyond_edges(self) -> str | None:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from unfunnel.arrays import Floats
+from unfunnel.kernel.transform import Whitened
 from unfunnel.maps.map import Map
 
 #: The model's log density at rows of positions, and minus infinity where it has none.
@@ -16,8 +17,12 @@ LogDensity = Callable[[Floats], Floats]
 def log_density_under(map: Map, positions: Floats) -> Floats:
     """That of a standard normal carried through the map. Minus infinity out of its reach."""
     with np.errstate(all="ignore"):
-        whitened, _, log_jacobians = map.whiten(positions, np.zeros_like(positions))
-        found = -0.5 * np.einsum("ni,ni->n", whitened, whitened) - log_jacobians
+        return log_density_of(map, map.whiten(positions, np.zeros_like(positions)))
+
+
+def log_density_of(map: Map, rows: Whitened) -> Floats:
+    """The same, for rows that the map has whitened already."""
+    found = -0.5 * np.einsum("ni,ni->n", rows.positions, rows.positions) - rows.log_jacobians
     return or_no_density(found) - map.log_scale - 0.5 * map.dim * math.log(2 * math.pi)
 
 

@@ -7,9 +7,12 @@ import numpy as np
 
 from unfunnel.arrays import Flags, Floats
 from unfunnel.maps.map import Map
-from unfunnel.modes.mixture import Mixture, log_density_under
+from unfunnel.maps.sample import Sample
+from unfunnel.modes.mixture import Mixture, log_density_of, log_density_under
 from unfunnel.warmup.engine import Trace
 
+#: A mode is left out if its log mass is this far below the largest, which is a weight of 1 in 1,000.
+NEGLIGIBLE_MASS = 7.0
 #: A density is accounted for up to this much, in logs, over the most that the map's own draws showed.
 _SLACK = 2.0
 #: A point that a mode draws in this nearly as its map would needs no optimising.
@@ -17,20 +20,28 @@ _TRUSTED = 0.05
 
 
 class Region(NamedTuple):
-    """A map, and the log of the density over the map's own at each of its draws."""
+    """A map, and at each of its draws the log of the density over the map's own, and `‖z + g‖²`."""
 
     map: Map
     log_ratios: Floats
+    residuals: Floats
 
     @classmethod
     def of(cls, map: Map, draws: Trace) -> "Region":
-        ratios = draws.log_densities - log_density_under(map, draws.positions)
-        return cls(map, ratios[np.isfinite(ratios)] if np.isfinite(ratios).any() else draws.log_densities)
+        whitened = map.whiten(draws.positions, draws.gradients)
+        ratios = draws.log_densities - log_density_of(map, whitened)
+        ratios = ratios[np.isfinite(ratios)] if np.isfinite(ratios).any() else draws.log_densities
+        return cls(map, ratios, Sample(*whitened[:2]).residuals())
 
     @property
     def log_mass(self) -> float:
         """Reverse importance sampling: exact for an exact map, and free."""
         return float(np.log(len(self.log_ratios)) - np.logaddexp.reduce(-self.log_ratios))
+
+
+def least_log_mass(regions: Sequence[Region]) -> float:
+    """What a mode needs to be worth sampling beside these."""
+    return max((region.log_mass for region in regions), default=-np.inf) - NEGLIGIBLE_MASS
 
 
 def partition(regions: Sequence[Region]) -> Mixture:

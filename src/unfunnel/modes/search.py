@@ -14,20 +14,29 @@ import numpy as np
 from unfunnel.arrays import Floats
 from unfunnel.diagnostics.findings import joined
 from unfunnel.errors import RunError
-from unfunnel.kernel.chain import Advance, Draws
+from unfunnel.kernel.chain import Advance, Chain, Draws
+from unfunnel.kernel.transition import StepTuning
 from unfunnel.maps.map import diagonal_map
 from unfunnel.maps.sample import Sample, scale_sample
 from unfunnel.modes.bridge import bridge, proposed_ratios
-from unfunnel.modes.division import Divided, OneMode
+from unfunnel.modes.division import Divided, Needless, OneMode
 from unfunnel.modes.hopping import Confined, Mode
 from unfunnel.modes.mixture import Mixture, log_density_under
-from unfunnel.modes.regions import Region, account_for, excess, most_promising, partition
+from unfunnel.modes.regions import (
+    NEGLIGIBLE_MASS,
+    Region,
+    account_for,
+    excess,
+    least_log_mass,
+    most_promising,
+    partition,
+)
 from unfunnel.modes.relabelling import Relabelling, Symmetry
 from unfunnel.modes.scouting import Peak, Scouts, flattened, sites_of
+from unfunnel.warmup import settling
 from unfunnel.warmup.engine import Trace
 from unfunnel.warmup.ensemble import Ensemble, Runner, chain_at, trace_of
 from unfunnel.warmup.health import log_density_noise
-from unfunnel.warmup.orbits import REFINED_NUTS, bounded
 from unfunnel.warmup.schedule import Tuning, warm_up
 from unfunnel.warmup.stages import Stage
 
@@ -44,16 +53,16 @@ _MOST_POINTS, _POINTS_SHARE = 128, 1 / 3
 _WIDEST_START, _WIDEST_MODE = 4.0, 30.0
 #: A start that was asked for is chosen from this many points, and may be this much wider still.
 _POINTS_A_START, _WIDER = 16, 2.0
-#: A mode is left out if its log mass is this far below the largest, which is a weight of 1 in 1,000.
-_NEGLIGIBLE = 7.0
 #: Laplace's approximation at a draw is wrong by up to this many standard deviations of the log density.
 _LAPLACE_ERRORS = 2
 #: Past this dimension its dense eigenproblem is too slow.
 _LARGEST_LAPLACE = 1000
 #: The transitions that weigh each mode, over all chains, and the fewest for one chain.
 _WEIGHING_DRAWS, _FEWEST_WEIGHING = 200, 10
-#: The transitions in which a chain may find its way from a shoulder or a tail back to its mode.
-_HOMING_TRANSITIONS = 12
+#: A chain has this many rounds of so many transitions to find its way from a shoulder back to its mode.
+_HOMING_ROUNDS, _HOMING_TRANSITIONS = 5, 8
+_HOMING_ORBIT = settling.ORBIT._replace(max_depth=4)
+_HOMING_TUNING = StepTuning(1.0, settling.SMOOTHNESS, settling.ORBIT.nuts_step_limit)
 #: The draws by which a mode is told from its relabellings.
 _FEW = 12
 
@@ -176,8 +185,7 @@ class Search:
             if can_afford_laplace and dim <= _LARGEST_LAPLACE
             else peak.rough_log_mass
         )
-        largest = max((region.log_mass for region in self._regions), default=-math.inf)
-        return log_mass > largest - _NEGLIGIBLE - _LAPLACE_ERRORS * log_density_noise(dim)
+        return log_mass > least_log_mass(self._regions) - _LAPLACE_ERRORS * log_density_noise(dim)
 
     def _is_relabelling(self, points: Trace) -> bool:
         for each in self._found:
@@ -210,9 +218,13 @@ class Search:
         chain = chain_at(tuning.map, site, self._scouts.random_state(), step)
         if not (self._is_new(draws) and np.isfinite(chain.point).all()):
             return False
-        job = Advance(chain, tuning.map, bounded(REFINED_NUTS, 0, []), _HOMING_TRANSITIONS)
-        ((_, made),) = _Forgiven(self._scouts).for_warm_up([job])
-        return account_for([region], trace_of([made]).of(np.s_[0, -1:]))
+        # The way in is like that of a chain that settles, and the mode's own step is too long for it.
+        job = Advance(chain, tuning.map, _HOMING_ORBIT, _HOMING_TRANSITIONS, _HOMING_TUNING)
+        for _ in range(_HOMING_ROUNDS):
+            ((chain, made),) = _Forgiven(self._scouts).for_warm_up([job._replace(chain=chain)])
+            if account_for([region], trace_of([made]).of(np.s_[0, -1:])):
+                return True
+        return False
 
     def _admit_all(self, groups: list[Trace]) -> None:
         groups = sorted(groups, key=lambda draws: -_peak_of(draws).rough_log_mass)
@@ -232,18 +244,21 @@ class Search:
             return
         self._warm_ups += 1
         rivals = [*self._regions, *map(_rough_region, waiting)]
-        runner = OneMode(self._scouts, partition(rivals) if rivals else None)
+        runner = OneMode(self._scouts, partition(rivals) if rivals else None, known=self._regions)
         sites = sites_of(draws.of(-1 - np.arange(self._chains) % len(draws.positions)))
         states = [self._scouts.random_state() for _ in sites]
         before = runner.gradients
-        tuning = warm_up(self._model, runner, sites, states, None, self._length, _rough_region(draws).map)
+        try:
+            tuning = warm_up(self._model, runner, sites, states, None, self._length, _rough_region(draws).map)
+        except Needless:
+            return
         # The first stage is charged with all that came before it, which was the search.
         first, *later = tuning.stages
         stages = [first._replace(gradients=first.gradients - before), *later]
         tuned = _Tuned.of(tuning._replace(stages=stages), runner.recent)
         if not self._found or (self._is_new(tuned.draws) and not self._is_relabelling(_few(tuned.draws))):
             self._found.append(tuned)
-            least = max(region.log_mass for region in self._regions) - _NEGLIGIBLE
+            least = least_log_mass(self._regions)
             self._found = [each for each in self._found if each.region.log_ratios.max() > least]
 
     def _conclude(self) -> Found:
@@ -256,7 +271,7 @@ class Search:
         if len(modes) > 1:
             modes = [self._weighed(label, mode) for label, mode in enumerate(modes)]
             logs = np.array([mode.log_weight for mode in modes])
-            order = [int(each) for each in np.argsort(-logs) if logs[each] > logs.max() - _NEGLIGIBLE]
+            order = [int(each) for each in np.argsort(-logs) if logs[each] > logs.max() - NEGLIGIBLE_MASS]
             total = float(np.logaddexp.reduce(logs[order]))
             modes = [modes[each]._replace(log_weight=logs[each] - total) for each in order]
             ends = np.cumsum(np.exp(logs[order] - total))
@@ -303,7 +318,7 @@ class Search:
         proposed = proposed_ratios(Mixture.of([mode.map], [0.0]), log_share, self._scouts.rng, len(drawn))
         log_mass, error, _ = bridge(drawn.reshape(len(jobs), count), proposed)
         if not math.isfinite(log_mass):
-            log_mass, error = self._regions[label].log_mass, _NEGLIGIBLE
+            log_mass, error = self._regions[label].log_mass, NEGLIGIBLE_MASS
         return mode._replace(log_weight=log_mass + math.log(mode.copies), error=error)
 
 
@@ -316,7 +331,7 @@ class _Forgiven(NamedTuple):
     def gradients(self) -> int:
         return self.scouts.runner.gradients
 
-    def for_warm_up(self, jobs: Sequence[Advance]) -> list[tuple[object, Draws]]:
+    def for_warm_up(self, jobs: Sequence[Advance]) -> list[tuple[Chain, Draws]]:
         outcomes = self.scouts.run(jobs)
         if isinstance(jobs[0], Advance) and len(outcomes[0][1].records) < jobs[0].transitions:
             raise RunError("The model failed.")

@@ -10,6 +10,7 @@ import numpy as np
 import xarray as xr
 
 from unfunnel.arrays import Floats
+from unfunnel.cores import on_cores
 from unfunnel.errors import InputError, import_extra
 from unfunnel.kernel.chain import NO_TUNING, Advance
 from unfunnel.kernel.orbit import RECORD
@@ -60,6 +61,7 @@ def drive(
     """Of `request`, only the choices that change no draw are read: `cores`, `executor` and `progress`."""
     with ExitStack() as stack:
         stack.enter_context(ONE_BLAS_THREAD)
+        stack.enter_context(on_cores(request.cores))
         progress = stack.enter_context(Progress.of_chains(request.progress, settings.chains))
         threads = stack.enter_context(
             Threads(model, thread_count(model, request.cores, settings.chains), stop)

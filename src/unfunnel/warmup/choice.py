@@ -66,7 +66,7 @@ class Chooser:
 
     def beats(self, candidate: Candidate, incumbent: Candidate) -> bool:
         both = [candidate, incumbent]
-        if self.tails and _searched_in(candidate.map) != _searched_in(incumbent.map):
+        if self.tails and candidate.map.searched is not incumbent.map.searched:
             far = self.tails.held_out
             both = [Candidate(map, np.append(near, assess(map, far).residuals)) for map, near in both]
         return wins(*(expenses(*each, self.effort.gradient_cost) for each in both))
@@ -77,11 +77,11 @@ class Chooser:
         A `thorough` search tries to better one that fits well: a small fault in the bulk is large in a neck.
         """
         refit = _Refit(self, split, present, search or not present.linear, {})
-        best = next(refit.around(_searched_in(present)[-1:]), None) or refit.plain()
+        best = next(refit.around(filter(None, [present.searched])), None) or refit.plain()
         small = NEGLIGIBLE if self.effort.is_dear else _small(present.dim)
         for kind in [kind for kind in reversed(self.kinds) if kind.searched and search]:
             enough = (EXACT if best.map.layer(kind) else NEGLIGIBLE) if thorough else small
-            if any(each.place > kind.place for each in _searched_in(best.map)):
+            if best.map.searched and best.map.searched.place > kind.place:
                 enough = max(_SMALL, _POOR_SHARE * present.dim)
             if best.divergence > enough:
                 best = self.best_of(refit.searched(kind, best), best)
@@ -135,11 +135,11 @@ class _Refit(NamedTuple):
 
     def searched(self, kind: type[Layer], best: Candidate) -> Iterator[Candidate]:
         """Rivals of the best map so far: one without its layer of this kind, and ones with a new layer."""
-        kept, held = best.map.layer(kind), _searched_in(best.map)
+        kept, held = best.map.layer(kind), best.map.searched
         if kept and best.divergence > _small(best.map.dim):
             yield self.plain()
         within = best.map._replace(layers=tuple(each for each in best.map.layers if not each.searched))
-        residuals = assess(within, ((held and self.inside[held[0]]) or self.split).training).residuals
+        residuals = assess(within, ((held and self.inside[held]) or self.split).training).residuals
         problem = self._problem(kind, self.split, (), best.divergence)._replace(residuals=residuals)
         yield from self.around(self.chooser.trim(layer) for layer in kind.fit(problem) if layer is not kept)
 
@@ -172,7 +172,3 @@ class _Refit(NamedTuple):
 
 def _small(dim: int) -> float:
     return max(_SMALL, _SMALL_SHARE * dim)
-
-
-def _searched_in(map: Map) -> list[Layer]:
-    return [layer for layer in map.layers if layer.searched]
