@@ -1,4 +1,11 @@
+import os
+from pathlib import Path
+
 import pytest
+
+# PyTensor keeps Numba's code under no lock, and a process that loads what another is writing crashes.
+if worker := os.environ.get("PYTEST_XDIST_WORKER"):
+    os.environ.setdefault("PYTENSOR_FLAGS", f"base_compiledir={Path.home() / '.pytensor' / worker}")
 
 
 @pytest.fixture

@@ -19,9 +19,9 @@ from lockstep import densities
 import unfunnel as uf
 from unfunnel.diagnostics.convergence import mixing
 from unfunnel.lockstep.chains import DeviceChains
-from unfunnel.maps.affine import Affine
 from unfunnel.maps.funnels.layer import Funnels
 from unfunnel.run import in_lockstep
+from unfunnel.warmup import ensemble
 
 pytestmark = pytest.mark.filterwarnings("ignore::unfunnel.SamplingWarning")
 
@@ -104,16 +104,16 @@ def test_centred_eight_schools(float32):
 
 
 def test_the_stages_are_the_native_engines_and_a_native_fit_serves_as_tuning(funnel, monkeypatch):
+    with pytest.raises(uf.UnfunnelError, match=r"has a block layer.*Leave out `tuning`"):
+        sample(funnel, tuning=uf.sample(funnel, 100, seed=1))
+
+    monkeypatch.setattr(ensemble, "KINDS", in_lockstep.KINDS)
     native, fresh = uf.sample(funnel, 100, seed=1), sample(funnel)
     tuned = sample(funnel, tuning=native)
     names = [[stage["name"] for stage in json.loads(fit.attrs["stages"])] for fit in (native, fresh, tuned)]
-    assert list(dict.fromkeys(names[0])) == list(dict.fromkeys(names[1]))
+    assert list(dict.fromkeys(names[0])) == [*dict.fromkeys(names[1]), "search"]
     assert names[2] == ["recheck", "freeze"] and tuned.attrs["n_warmup"] < fresh.attrs["n_warmup"]
     assert_mean(tuned.posterior["y"] < -4.9346, 0.05, 0.003)
-
-    monkeypatch.setattr(in_lockstep, "KINDS", (Affine,))
-    with pytest.raises(uf.UnfunnelError, match=r"has a \w+ layer.*Leave out `tuning`"):
-        sample(funnel, tuning=native)
 
 
 def test_a_badly_scaled_posterior_from_far_away():

@@ -83,7 +83,7 @@ class OneMode:
         """
         assert isinstance(job.map, Map)
         later = trace_of([draws]).of((0, np.s_[len(draws.positions) // 2 :]))
-        bound = (later.log_densities - log_density_under(job.map, later.positions)).mean()
+        bound = float(np.mean(later.log_densities - log_density_under(job.map, later.positions)))
         return bound + _BOUND_ERROR < least_log_mass(self._known) or account_for(self._known, later)
 
 

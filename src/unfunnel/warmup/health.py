@@ -111,5 +111,5 @@ def laplace(draw: Trace, widths: Floats, probe: Probe, most_rise: float = np.inf
         return np.nan
     curvatures, axes = np.linalg.eigh(hessian + hessian.T)
     curvatures = np.abs(curvatures) / 2
-    rise = min(np.square((gradient * widths) @ axes) @ (1 / curvatures) / 2, most_rise)
+    rise = np.minimum(np.square((gradient * widths) @ axes) @ (1 / curvatures) / 2, most_rise)
     return float(log_density + rise - np.log(curvatures).sum() / 2 + np.log(widths).sum())
