@@ -35,7 +35,8 @@ def terms_of(rows: Integers, columns: Integers | int, node: int, coefficients: F
 
 def tables_of(plan: Plan) -> Tables | None:
     """None if the factor would be too dear."""
-    size, terms = len(plan.latents), np.sort(plan.terms, order=["node", "column", "row"])
+    size, terms = len(plan.latents), plan.terms
+    terms = terms[np.lexsort([terms[field] for field in ("row", "column", "node")])]
     rows, columns, inside = terms["row"], terms["column"], terms["column"] >= 0
     if (pattern := pattern_of(rows[inside], columns[inside], size)) is None:
         return None

@@ -5,14 +5,16 @@ those is one of a few functions of a coordinate. The coordinates are taken in on
 products that appear are kept (Zippel's sparse interpolation), so the work grows with the size of the answer.
 """
 
+import itertools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
+from numpy.polynomial.chebyshev import chebpts1
 from scipy.special import expit
 
 from unfunnel.arrays import Floats
-from unfunnel.maps.block.tape import EXP, LOGISTIC, Tape
+from unfunnel.maps.block.tape import EXP, KNOTS, LOGISTIC, Tape
 
 #: From rows of positions to rows of outputs, in units in which 1 is large.
 Function = Callable[[Floats], Floats]
@@ -25,20 +27,39 @@ _REACH = 1.5
 _LINE = np.linspace(-_REACH, _REACH, 7)
 # A function with more products than this is not a simple one.
 _MOST_PRODUCTS = 400
+# A span's spline goes on for this many times its reach, by which its corners have died away.
+_KNOTS = np.linspace(-2, 2, KNOTS)
+
+
+class Span(NamedTuple):
+    """The values of a coordinate over which a function is tabulated. Beyond them it is held still."""
+
+    middle: float
+    reach: float
+
+    def at(self, places: Floats) -> Floats:
+        return np.clip((places - self.middle) / self.reach, -1, 1)
+
+    def on(self, tape: Tape, node: int) -> int:
+        knots = self.middle + self.reach * _KNOTS
+        return tape.curve(node, knots, self.at(knots))
 
 
 class Atom(NamedTuple):
-    """The curve `exp(rate t) · t^power · logistic(steepness t)^degree`."""
+    """The curve `exp(rate t) · t^power · logistic(steepness t)^degree`. In a `span`, `t` goes from −1 to 1."""
 
     rate: float = 0.0
     power: int = 0
     steepness: float = 0.0
     degree: int = 0
+    span: Span | None = None
 
     def at(self, places: Floats) -> Floats:
+        places = self.span.at(places) if self.span else places
         return np.exp(self.rate * places) * places**self.power * expit(self.steepness * places) ** self.degree
 
     def on(self, tape: Tape, node: int) -> int:
+        node = self.span.on(tape, node) if self.span else node
         factors = [node] * self.power + [
             tape.node(EXP, node, number=self.rate) for _ in range(self.rate != 0)
         ]
@@ -87,6 +108,16 @@ def design(products: Sequence[Product], anchor: Floats, rng: np.random.Generator
     points = np.tile(anchor, (len(products) + len(products) // 4 + 2 * bool(coordinates), 1))
     points[:, coordinates] += rng.uniform(-_REACH, _REACH, (len(points), len(coordinates)))
     return points
+
+
+def tabulation(spans: dict[int, Span], count: int) -> tuple[list[Product], Floats]:
+    """Polynomials in these coordinates, and the grid of `count` Chebyshev points a side that fixes them."""
+    powers = [
+        [((coordinate, Atom(power=power, span=span)),) if power else () for power in range(count)]
+        for coordinate, span in spans.items()
+    ]
+    sides = [middle + reach * chebpts1(count) for middle, reach in spans.values()]
+    return [sum(each, ()) for each in itertools.product(*powers)], np.array(list(itertools.product(*sides)))
 
 
 def regress(inputs: Floats, outputs: Floats, tolerance: float = _ROUND_OFF) -> tuple[Floats, bool]:

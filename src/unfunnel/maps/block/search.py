@@ -11,7 +11,7 @@ from unfunnel.maps.block.assembly import centring_plan, plan_of
 from unfunnel.maps.block.centring import Centring, find_centring
 from unfunnel.maps.block.plan import Plan
 from unfunnel.maps.block.split import Split, find_split
-from unfunnel.maps.block.surrogate import Site, Surrogate, find_surrogate, loaded
+from unfunnel.maps.block.surrogate import NORMAL, Site, Surrogate, find_surrogate, loaded
 from unfunnel.maps.layer import Layer, Probe
 from unfunnel.maps.sample import Sample
 
@@ -22,10 +22,10 @@ Build = Callable[[Plan], Layer | None]
 _MOST_COORDINATES = 20_000
 # The draws that place the probes, and those that compare two loadings.
 _ROWS, _TRIAL_ROWS = 200, 30
-# With a misfit under this the latent coordinates are normal, and a stand-in from any draws is the same.
-_NORMAL = 0.01
 # A new stand-in would gain about the square of the centre's move, in standard deviations, as a share.
 _LEAST_MOVE = 0.15
+# A table is made anew when its coordinate's mean and sd have together changed by this many sds.
+_STALE = 0.5
 # A split's misfit foretells the block's to within about this factor.
 _ROUGHNESS = 3
 # A stand-in's diagonal is tried larger by the first share, and if that helps, by the others.
@@ -39,7 +39,13 @@ _QUARTILE = 0.6745
 class _Fit(NamedTuple):
     layer: Layer
     split: Split
-    centre: Floats
+    site: Site
+    tabulated: list[int]
+
+    def covers(self, site: Site) -> bool:
+        """Whether the draws of the tabulated hyperparameters still lie about where they did."""
+        changes = np.abs(site.centre - self.site.centre) + np.abs(site.spreads - self.site.spreads)
+        return bool((changes < _STALE * self.site.spreads)[self.tabulated].all())
 
 
 @dataclass
@@ -64,12 +70,12 @@ class Search:
 
         site, offsets, widths = _site(sample, centring, self.build)
         suspects, last = np.setdiff1d(np.arange(sample.dim), centring.children), self.last
-        known = last.split.hyperparameters if last and last.split.misfit < _NORMAL else []
+        known = last.split.hyperparameters if last and last.split.misfit < NORMAL else []
         split = find_split(force, site.centre, offsets, widths, suspects, known)
         latents = np.setdiff1d(np.arange(sample.dim), centring.hyperparameters + split.hyperparameters)
-        if last and set(split.hyperparameters) == set(last.split.hyperparameters):
-            move = np.square((site.centre - last.centre)[latents] / site.spreads[latents]).mean()
-            if move < _LEAST_MOVE or max(split.misfit, last.split.misfit) < _NORMAL:
+        if last and set(split.hyperparameters) == set(last.split.hyperparameters) and last.covers(site):
+            move = np.square((site.centre - last.site.centre)[latents] / site.spreads[latents]).mean()
+            if move < _LEAST_MOVE or max(split.misfit, last.split.misfit) < NORMAL:
                 return last.layer
         surrogate = None
         if 0 < len(latents) < sample.dim and split.misfit < _ROUGHNESS * to_beat:
@@ -78,7 +84,7 @@ class Search:
         if surrogate and (centring.hyperparameters or _varies(surrogate)):
             layer, misfit = self._best_loaded(centring, surrogate, _some(sample, _TRIAL_ROWS))
         self.least_rows = 0 if misfit < to_beat else _MORE_DRAWS * n_rows
-        self.last = _Fit(layer, split, site.centre) if layer else last
+        self.last = _Fit(layer, split, site, surrogate.tabulated) if layer and surrogate else last
         return layer
 
     def _best_loaded(
@@ -90,7 +96,7 @@ class Search:
             return layer, _misfit(layer, plan, sample) if layer else np.inf
 
         trials = [trial(0.0)]
-        for share in _LOADINGS if trials[0][0] and trials[0][1] > _NORMAL else ():
+        for share in _LOADINGS if trials[0][0] and trials[0][1] > NORMAL else ():
             trials.append(trial(share))
             if trials[1][1] >= trials[0][1]:
                 break

@@ -34,7 +34,7 @@ def find_split(
     `widths` are the coordinates' conditional standard deviations, and 0 for those that are left out.
     """
     offsets = offsets[np.linspace(0, len(offsets) - 1, _DRAWS).astype(int)]
-    at_centre = force(centre[None])
+    at_centre, tightness = force(centre[None]), (offsets.std(axis=0) / widths) ** 2
 
     def misfits(held: list[int]) -> Floats:
         moves = offsets.copy()
@@ -50,7 +50,9 @@ def find_split(
         and idle < _PATIENCE
         and present[suspects].max(initial=0) > _LEAST_GAIN
     ):
-        held.append(int(suspects[present[suspects].argmax()]))
+        # On a narrow ridge a hyperparameter's own misfit is lost among the others', but it reaches furthest.
+        ranks = np.nan_to_num(present * (tightness if idle % 2 else 1))
+        held.append(int(suspects[ranks[suspects].argmax()]))
         before, present = present, misfits(held)
         idle = 0 if _gains(held[-1], before, present) else idle + 1
     for suspect in reversed(held[len(known) :]):

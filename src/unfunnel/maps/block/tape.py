@@ -26,15 +26,15 @@ class Tape:
 
     def __init__(self) -> None:
         self._nodes = {(CONSTANT, 0, 0, 1.0): ONE}
-        self._curves: list[Floats] = []
+        self._curves: dict[tuple[float, ...], int] = {}
 
     def copy(self) -> "Tape":
         other = Tape()
-        other._nodes, other._curves = dict(self._nodes), list(self._curves)
+        other._nodes, other._curves = dict(self._nodes), dict(self._curves)
         return other
 
     def arrays(self) -> tuple[NDArray[np.void], Floats]:
-        return np.array(list(self._nodes), NODE), np.reshape(self._curves, (-1, 2 * KNOTS))
+        return np.array(list(self._nodes), NODE), np.reshape(list(self._curves), (-1, 2 * KNOTS))
 
     def node(self, kind: int, first: int = 0, second: int = 0, number: float = 0.0) -> int:
         return self._nodes.setdefault((kind, first, second, float(number)), len(self._nodes))
@@ -58,9 +58,9 @@ class Tape:
     def curve(self, node: int, knots: Floats, values: Floats) -> int:
         """The cubic spline through `values` at evenly spaced `knots`."""
         places, spacing = np.arange(KNOTS), knots[1] - knots[0]
-        self._curves.append(np.column_stack([values, CubicSpline(places, values)(places, 1)]).ravel())
+        row = np.column_stack([values, CubicSpline(places, values)(places, 1)]).ravel()
         place = self.sum([(-knots[0] / spacing, ONE), (1 / spacing, node)])
-        return self.node(CURVE, place, number=len(self._curves) - 1)
+        return self.node(CURVE, place, number=self._curves.setdefault(tuple(row.tolist()), len(self._curves)))
 
 
 @hot_and_short
