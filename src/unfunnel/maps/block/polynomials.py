@@ -5,7 +5,6 @@ those is one of a few functions of a coordinate. The coordinates are taken in on
 products that appear are kept (Zippel's sparse interpolation), so the work grows with the size of the answer.
 """
 
-import itertools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -46,7 +45,7 @@ class Span(NamedTuple):
 
 
 class Atom(NamedTuple):
-    """The curve `exp(rate t) · t^power · logistic(steepness t)^degree`. In a `span`, `t` goes from −1 to 1."""
+    """The curve `exp(rate t) · t^power · logistic(steepness t)^degree`. A `span` scales `t` to (−1, 1)."""
 
     rate: float = 0.0
     power: int = 0
@@ -110,14 +109,15 @@ def design(products: Sequence[Product], anchor: Floats, rng: np.random.Generator
     return points
 
 
-def tabulation(spans: dict[int, Span], count: int) -> tuple[list[Product], Floats]:
-    """Polynomials in these coordinates, and the grid of `count` Chebyshev points a side that fixes them."""
-    powers = [
-        [((coordinate, Atom(power=power, span=span)),) if power else () for power in range(count)]
-        for coordinate, span in spans.items()
-    ]
-    sides = [middle + reach * chebpts1(count) for middle, reach in spans.values()]
-    return [sum(each, ()) for each in itertools.product(*powers)], np.array(list(itertools.product(*sides)))
+def tabulated(
+    products: list[Product], points: Floats, spans: dict[int, Span], count: int
+) -> tuple[list[Product], Floats]:
+    """The products times polynomials of `count` terms in each span, and their design on Chebyshev's grid."""
+    for coordinate, span in spans.items():
+        powers = [(), *(((coordinate, Atom(power=power, span=span)),) for power in range(1, count))]
+        products, points = [old + new for new in powers for old in products], points.repeat(count, axis=0)
+        points[:, coordinate] = np.resize(span.middle + span.reach * chebpts1(count), len(points))
+    return products, points
 
 
 def regress(inputs: Floats, outputs: Floats, tolerance: float = _ROUND_OFF) -> tuple[Floats, bool]:

@@ -72,14 +72,15 @@ class Search:
         suspects, last = np.setdiff1d(np.arange(sample.dim), centring.children), self.last
         known = last.split.hyperparameters if last and last.split.misfit < NORMAL else []
         split = find_split(force, site.centre, offsets, widths, suspects, known)
-        latents = np.setdiff1d(np.arange(sample.dim), centring.hyperparameters + split.hyperparameters)
+        candidates = np.setdiff1d(np.arange(sample.dim), centring.hyperparameters)
+        latents = np.setdiff1d(candidates, split.hyperparameters)
         if last and set(split.hyperparameters) == set(last.split.hyperparameters) and last.covers(site):
             move = np.square((site.centre - last.site.centre)[latents] / site.spreads[latents]).mean()
             if move < _LEAST_MOVE or max(split.misfit, last.split.misfit) < NORMAL:
                 return last.layer
         surrogate = None
         if 0 < len(latents) < sample.dim and split.misfit < _ROUGHNESS * to_beat:
-            surrogate = find_surrogate(force, site, latents, split.hyperparameters, split.misfit, self.rng)
+            surrogate = find_surrogate(force, site, candidates, split, self.rng)
         layer, misfit = None, np.inf
         if surrogate and (centring.hyperparameters or _varies(surrogate)):
             layer, misfit = self._best_loaded(centring, surrogate, _some(sample, _TRIAL_ROWS))

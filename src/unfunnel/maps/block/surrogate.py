@@ -7,18 +7,18 @@ from numpy.polynomial.chebyshev import chebpts1, chebvander
 
 from unfunnel.arrays import Floats, Integers
 from unfunnel.maps.block.polynomials import (
-    Atom,
     Function,
     Product,
     Span,
     design,
     interpolate,
     regress,
-    tabulation,
+    tabulated,
     values_of,
 )
 from unfunnel.maps.block.scales import moved
 from unfunnel.maps.block.sparsity import find_entries
+from unfunnel.maps.block.split import Split
 from unfunnel.maps.layer import Probe
 
 # The relative error that a Hessian's step may bring. A ridge's precision can be about this small.
@@ -64,59 +64,53 @@ class Site(NamedTuple):
 
 
 def find_surrogate(
-    force: Probe,
-    site: Site,
-    latents: Integers,
-    hyperparameters: list[int],
-    misfit: float,
-    rng: np.random.Generator,
+    force: Probe, site: Site, candidates: Integers, split: Split, rng: np.random.Generator
 ) -> Surrogate | None:
-    """None if the Hessian is too full, or the model has no density where it is probed."""
+    """None if the Hessian is too full, or the model has no density where it is probed.
+
+    The `candidates` that the split does not hold are latent. So is a hyperparameter whose effect is not
+    simple and cannot be tabulated: the others then follow it in a straight line.
+    """
+    latents = np.setdiff1d(candidates, split.hyperparameters)
     centre, widths = site.centre, site.widths[latents]
-    step = float(np.clip(_CURVATURE_ERROR / np.sqrt(misfit / len(latents)), _SHORTEST_STEP, 1))
+    step = float(np.clip(_CURVATURE_ERROR / np.sqrt(split.misfit / len(latents)), _SHORTEST_STEP, 1))
+
+    def read(points: Floats) -> Floats:
+        return force(points)[:, latents] * widths
 
     def around(point: Floats, vectors: Floats) -> tuple[Floats, Floats]:
         """The gradient at a point, and the Hessian's products there, in units of the widths."""
         points = np.tile(point, (len(vectors) + 1, 1))
         points[1:, latents] += step * widths * vectors
-        gradients = force(points)[:, latents] * widths
+        gradients = read(points)
         return gradients[0], (gradients[0] - gradients[1:]) / step
 
-    if (entries := find_entries(lambda vectors: around(centre, vectors)[1], len(latents), rng)) is None:
-        return None
     # One gradient off the centre holds every product that the Hessian does.
     anchor = centre.copy()
     anchor[latents] += widths * rng.standard_normal(len(latents))
-
-    def read(points: Floats) -> Floats:
-        return force(points)[:, latents] * widths
-
-    sketch = interpolate(read, anchor, hyperparameters, rng)
-    points = design(sketch.products, centre, rng)
-    if len(points) * len(entries.vectors) > _MOST_PROBES or not sketch.products:
+    sketch = interpolate(read, anchor, split.hyperparameters, rng)
+    count = max((side for side in _GRID_SIDES if side ** len(sketch.rough) <= _MOST_GRID_POINTS), default=0)
+    if sketch.rough and not (count and split.misfit < NORMAL):
+        simple = [each for each in split.hyperparameters if each not in sketch.rough]
+        return find_surrogate(force, site, candidates, Split(simple, np.inf), rng)
+    spans = {each: _span(read, anchor, each, site.spreads[each], count) for each in sketch.rough}
+    products, points = tabulated(sketch.products, design(sketch.products, centre, rng), spans, count)
+    entries = find_entries(lambda vectors: around(centre, vectors)[1], len(latents), rng)
+    if not (entries and products) or len(points) * len(entries.vectors) > _MOST_PROBES:
         return None
-    count = _grid_side(len(sketch.rough), len(points) * len(entries.vectors)) if misfit < NORMAL else 0
-    spans = {each: _span(read, anchor, each, site.spreads[each], count) for each in sketch.rough if count}
-    powers, grid = tabulation(spans, max(count, 1))
-    products = [(*product, *each) for each in powers for product in sketch.products]
-    places, points = np.repeat(grid, len(points), axis=0), np.tile(points, (len(grid), 1))
-    points[:, list(spans)] = places
     readings = (around(point, entries.vectors) for point in points)
     outputs = np.array([np.concatenate([slopes, entries.read(each)]) for slopes, each in readings])
     if not np.isfinite(outputs).all():
         return None
     found = regress(values_of(products, points), outputs)[0]
-    held = np.tile(sketch.coefficients != 0, (len(powers), 1))
+    held = np.resize(sketch.coefficients != 0, (len(products), len(latents)))
     rows, columns = entries.rows, entries.columns
     curvatures = (
         found[:, len(latents) :] * (held[:, rows] & held[:, columns]) / (widths[rows] * widths[columns])
     )
     slopes = np.zeros((len(found), len(centre)))
     slopes[:, latents] = found[:, : len(latents)] * held / widths
-    surrogate = Surrogate(products, latents[rows], latents[columns], curvatures, slopes, centre)
-    for coordinate in () if spans else sketch.rough:
-        surrogate = _following(surrogate, force, site, latents, coordinate)
-    return surrogate
+    return Surrogate(products, latents[rows], latents[columns], curvatures, slopes, centre)
 
 
 def _span(read: Function, anchor: Floats, coordinate: int, spread: float, count: int) -> Span:
@@ -128,27 +122,6 @@ def _span(read: Function, anchor: Floats, coordinate: int, spread: float, count:
         if sizes[-1] < _TABLE_ERROR * sizes[0]:
             break
     return Span(anchor[coordinate], reach)
-
-
-def _grid_side(coordinates: int, probes_a_point: int) -> int:
-    """The most points a side that a table over so many coordinates can afford, or 0 if they are too few."""
-    most = min(_MOST_GRID_POINTS, _MOST_PROBES // probes_a_point)
-    return max((side for side in _GRID_SIDES if side**coordinates <= most), default=0)
-
-
-def _following(
-    surrogate: Surrogate, force: Probe, site: Site, latents: Integers, coordinate: int
-) -> Surrogate:
-    """Where a hyperparameter has no simple effect, the latent coordinates follow it in a straight line."""
-    middle, spread = site.centre[coordinate], site.spreads[coordinate]
-    above, below = force(moved(site.centre, coordinate, middle + spread * np.array([1, -1])))
-    slopes = np.zeros(len(site.centre))
-    slopes[latents] = np.nan_to_num((above - below)[latents] / (2 * spread))
-    return surrogate._replace(
-        products=[*surrogate.products, (), ((coordinate, Atom(power=1)),)],
-        curvatures=np.pad(surrogate.curvatures, ((0, 2), (0, 0))),
-        slopes=np.vstack([surrogate.slopes, -middle * slopes, slopes]),
-    )
 
 
 def loaded(surrogate: Surrogate, share: float) -> Surrogate:
