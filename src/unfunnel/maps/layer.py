@@ -72,6 +72,8 @@ class Layer(ABC):
     #: Whether a fit is a dear search, to be made now and then. Other kinds are refitted in every window.
     #: A fitted map has at most one searched layer, and that is its outermost.
     searched: ClassVar[bool] = False
+    #: Whether its form is read from the model, so that it holds in tails that the draws have not seen.
+    probed: ClassVar[bool] = False
 
     def __init_subclass__(cls) -> None:
         KINDS.append(cls)

@@ -54,13 +54,13 @@ RECHECK, TOUCH_UP = Window(12), Window(25)
 
 _MOST_WINDOWS = 14
 # The windows that must pass undisturbed before a linear map is trusted, or given up as the best there is.
-# A curved map must see the tails, and so needs them all.
-_ENOUGH_FOR_LINEAR, _ENOUGH_TO_GIVE_UP = 3, 5
+# A curved map must see the tails, and so needs them all, unless its form was read from the model.
+_ENOUGH_FOR_LINEAR, _ENOUGH_TO_GIVE_UP, _ENOUGH_FOR_PROBED = 3, 5, 5
 # Chains that were still on their way in go back to just before the first sure search.
 _AFTER_DISTURBANCE = 2
 #: Under this divergence a quarter turn gives a nearly independent draw.
 FITS_WELL = 0.5
-# Under this one, a model with dear gradients trusts a linear map a window sooner.
+# Under this one a probed map is trusted a window sooner, and so is a linear one if gradients are dear.
 _CLOSE = 0.1
 # Divergences for each coordinate: over the first much is left to gain, and over the second a map is far off.
 _MUCH_LEFT, _FAR = 0.02, 0.3
@@ -228,6 +228,8 @@ class Warmup:
         if divergence < (FITS_WELL if map.linear else EXACT):
             is_spared = self._effort.is_dear and divergence < _CLOSE
             return self._steady >= _ENOUGH_FOR_LINEAR - is_spared
+        if map.searched and map.searched.probed and divergence < FITS_WELL and self._stalls:
+            return self._steady >= _ENOUGH_FOR_PROBED - (divergence < _CLOSE)
         if map.linear and self._stalls >= _HOPELESS:
             return self._steady >= _ENOUGH_TO_GIVE_UP
         stalled = self._stalls > (divergence > _FAR * map.dim)

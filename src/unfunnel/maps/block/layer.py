@@ -27,7 +27,7 @@ class Block(Layer):
 
     plan: Plan
 
-    name, place, searched = "block", 3, True
+    name, place, searched, probed = "block", 3, True, True
 
     @classmethod
     def fit(cls, problem: Problem) -> Iterator[Self]:
