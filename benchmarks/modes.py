@@ -12,6 +12,7 @@ import unfunnel as uf
 from benchmarks.folders import read_suite
 from benchmarks.hidden_mass import CASES, Case
 from benchmarks.output import command_line, figure, machine, note, print_table, save
+from benchmarks.samplers import load_for_unfunnel
 from unfunnel.diagnostics.convergence import least_ess
 
 #: A share of the draws is right within this many standard errors, at an ESS of at least the second.
@@ -53,7 +54,7 @@ def main() -> None:
     seeds, rows, table = range(arguments.first_seed, arguments.first_seed + arguments.seeds), [], []
     if arguments.suite:
         for posterior in read_suite(arguments.suite, arguments.only):
-            model = uf.from_stan(posterior.folder / "model.stan", posterior.folder / "data.json")
+            model = load_for_unfunnel(posterior.folder)
             runs = [overhead(uf.sample(model, seed=seed, cores=1)) for seed in seeds]
             added, alarms = [run["added"] for run in runs], sum(bool(run["alarms"]) for run in runs)
             table.append([posterior.name, f"{np.mean(added):.1%}", f"{max(added):.1%}", alarms])

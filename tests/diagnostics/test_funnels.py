@@ -25,6 +25,13 @@ def test_a_straightened_funnel_is_information():
     assert "`tau` sets the scale of 8 entries of `theta` around `mu`" in funnel.message
 
 
+def test_a_funnel_whose_scale_did_not_mix_is_not_called_straightened():
+    fit = uf.sample(uf.targets.eight_schools(), seed=1)
+    fit["posterior"]["tau"].values.sort(axis=1)
+    message = finding(uf.diagnose(fit), "funnel").message
+    assert "did not then mix well" in message and "straightened" not in message
+
+
 def test_the_heavy_tails_of_neals_funnel_are_said():
     # From 4,000 draws in all, even exact ones show only four heavy entries about one time in 40.
     verdict = uf.diagnose(uf.sample(uf.targets.funnel(), 5000, seed=1))

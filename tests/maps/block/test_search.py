@@ -100,6 +100,21 @@ def test_under_a_normal_likelihood_the_latent_coordinates_become_standard_normal
     assert np.abs(inner + gradients)[:, latents].max() < 0.02
 
 
+def test_a_length_scale_with_no_simple_effect_is_tabulated(tmp_path, seed):
+    model = model_of(
+        "real<lower=0> l; vector[12] z;",
+        """matrix[12, 12] K = add_diag(gp_exponential_cov(linspaced_array(12, 0, 5), 1, l), 0.01);
+        l ~ lognormal(0, 0.5); z ~ std_normal(); y ~ normal((cholesky_decompose(K) * z)[g], 1);""",
+        tmp_path,
+    )
+    rng = np.random.default_rng(seed)
+    (block,), probe = fitted(model, rng)
+    assert variables(model, block.plan.latents) == {"z"} and len(block.plan.curves)
+    points = block.unwhiten(rng.normal(0, 0.5, (20, model.dim)))
+    inner, gradients, _ = block.whiten(points, probe(points))
+    assert np.abs(inner + gradients)[:, block.plan.latents].max() < 0.1
+
+
 def test_a_dispersion_is_not_taken_for_a_scale(tmp_path, seed):
     model = model_of(
         "real a; real<lower=0> shape; real<lower=0> s; vector[12] z;",
