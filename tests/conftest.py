@@ -1,4 +1,5 @@
 import os
+import signal
 from pathlib import Path
 
 import pytest
@@ -6,6 +7,8 @@ import pytest
 # PyTensor keeps Numba's code under no lock, and a process that loads what another is writing crashes.
 if worker := os.environ.get("PYTEST_XDIST_WORKER"):
     os.environ.setdefault("PYTENSOR_FLAGS", f"base_compiledir={Path.home() / '.pytensor' / worker}")
+# A job in a shell's background is born deaf to Ctrl-C, which some tests press.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture
