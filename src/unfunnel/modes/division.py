@@ -25,6 +25,8 @@ _VALLEY = 2.0
 _WAY = np.linspace(0, 1, 5)[:, None]
 #: A bound on a log mass from a few draws may be this much too low.
 _BOUND_ERROR = 3.0
+#: Draws bound a mode's mass only if they span this share of its variance, in the mean over directions.
+_LEAST_COVERAGE = 0.5
 
 
 class Divided(Exception):
@@ -80,11 +82,20 @@ class OneMode:
         """The mean log of the density over a map's is the log mass plus their Kullback-Leibler divergence.
 
         On draws that the map has not seen it is a bound, which is loose until the map fits, and then tight.
+        A chain that has yet to spread through its mode shows only the mass of the corner that it is in.
         """
         assert isinstance(job.map, Map)
         later = trace_of([draws]).of((0, np.s_[len(draws.positions) // 2 :]))
         bound = float(np.mean(later.log_densities - log_density_under(job.map, later.positions)))
-        return bound + _BOUND_ERROR < least_log_mass(self._known) or account_for(self._known, later)
+        is_light = bound + _BOUND_ERROR < least_log_mass(self._known)
+        return (is_light and coverage(later) > _LEAST_COVERAGE) or account_for(self._known, later)
+
+
+def coverage(draws: Trace) -> float:
+    """Minus the mean covariance of a coordinate and its gradient. Over a whole mode that is 1 (Stein)."""
+    count, dim = draws.positions.shape
+    centred = draws.positions - draws.positions.mean(axis=0)
+    return -float(np.vdot(centred, draws.gradients)) / (max(count - 1, 1) * dim)
 
 
 def separate_chains(scouts: Scouts, trace: Trace, gap: float) -> list[Trace]:

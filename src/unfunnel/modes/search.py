@@ -61,6 +61,8 @@ _LARGEST_LAPLACE = 1000
 _WEIGHING_DRAWS, _FEWEST_WEIGHING = 200, 10
 #: A chain has this many rounds of so many transitions to find its way from a shoulder back to its mode.
 _HOMING_ROUNDS, _HOMING_TRANSITIONS = 5, 8
+#: It must do so this many times of as many. Once can be luck, over a valley that a run would never cross.
+_HOMINGS = 2
 _HOMING_ORBIT = settling.ORBIT._replace(max_depth=4)
 _HOMING_TUNING = StepTuning(1.0, settling.SMOOTHNESS, settling.ORBIT.nuts_step_limit)
 #: The draws by which a mode is told from its relabellings.
@@ -204,7 +206,8 @@ class Search:
         with contextlib.suppress(RunError):
             scout = Ensemble(self._model, runner, None, sites, [self._scouts.random_state()])
             scout.optimise()
-            if (trace := scout.settle(math.inf)) and not self._leads_home(trace.of(0)):
+            trace = scout.settle(math.inf)
+            if trace and not all(self._leads_home(trace.of(0)) for _ in range(_HOMINGS)):
                 self._admit(trace.of(0), [])
 
     def _leads_home(self, draws: Trace) -> bool:
