@@ -28,7 +28,7 @@ def wall_findings(facts: Facts) -> Iterator[Finding]:
         return
     # Refinement gives up early only at a point of no density.
     at_wall = (diverging != 0) & (halvings < REFINED_NUTS.integrator.max_halvings)
-    if not at_wall.mean() > _LEAST_SHARE or len(rows_of(sample.positions)) < LEAST_ROWS:
+    if len(rows_of(sample.positions)) < LEAST_ROWS or at_wall.mean() <= _LEAST_SHARE:
         return
     offsets = sample.positions - np.median(sample.positions, axis=(0, 1))
     found: dict[str, None] = {}
