@@ -36,7 +36,9 @@ class _Whole(codegen.JITCodeLibrary):
     def _optimize_final_module(self) -> None:
         for function in self._final_module.functions:
             if function.linkage == llvm.Linkage.linkonce_odr:
-                function.linkage = llvm.Linkage.internal
+                # Not `internal`, which keeps its name. A later caller, such as PyMC, would be linked to
+                # this copy, from which the optimiser may have taken arguments.
+                function.linkage = llvm.Linkage.private
         super()._optimize_final_module()
 
 

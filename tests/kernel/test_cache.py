@@ -83,3 +83,18 @@ def test_fast_maths_keeps_the_test_that_a_sum_is_finite():
         return math.isfinite(first + total)
 
     assert [is_finite(0.0, np.array([value, 1.0])) for value in (1, np.inf, np.nan)] == [True, False, False]
+
+
+def test_a_function_that_we_called_still_works_for_a_later_caller(monkeypatch):
+    """As PyTensor's do for `pm.sample`. This one is too long to inline, and our copy loses an argument."""
+    names = {"sin": math.sin}
+    exec("def long(unused, x):\n" + "    x += sin(x) / 1000\n" * 120 + "    return x", names)
+    shared = numba.njit(names["long"])
+
+    def caller(x):
+        return shared(3.0, x) + shared(4.0, x + 1)
+
+    expected = pytest.approx(names["long"](0, 0.5) + names["long"](0, 1.5))
+    monkeypatch.setattr(jit, "_cached", lambda *_: None)  # a closure cannot be cached
+    assert jit.c_function(caller, numba.float64(numba.float64)).ctypes(0.5) == expected
+    assert numba.njit(caller)(0.5) == expected

@@ -1,10 +1,7 @@
 """The one-line switches from `pm.sample` and from Bambi's `fit`."""
 
-import os
 import pickle
 import re
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -88,33 +85,15 @@ def rows():
     return frame.assign(kind=rng.choice(list("pqr"), 90))
 
 
-BAMBIS_OWN = """
-import bambi, numpy, pandas
-formula, rows, new = pandas.read_pickle("question.pickle")
-model = bambi.Model(formula, rows)
-fit = model.fit(500, tune=500, chains=2, cores=1, random_seed=1, progressbar=False)
-numpy.save("answer.npy", model.predict(fit, data=new, inplace=False).posterior["mu"].values)
-"""
-
-
-def bambis_own_predictions(formula, rows, new, folder):
-    """In a fresh process: late in a long one, PyMC's own compiled density can crash, for no known cause."""
-    pd.to_pickle((formula, rows, new), folder / "question.pickle")
-    environment = os.environ | {"PYTENSOR_FLAGS": f"base_compiledir={folder}"}
-    subprocess.run([sys.executable, "-c", BAMBIS_OWN], cwd=folder, env=environment, check=True)
-    return np.load(folder / "answer.npy")
-
-
-def test_bambi_predicts_from_our_draws_as_from_its_own(rows, tmp_path):
+def test_bambi_predicts_from_our_draws_as_from_its_own(rows):
     bmb = pytest.importorskip("bambi")
-    formula = "y ~ x + f + (1 | g)"
-    model = bmb.Model(formula, rows)
+    model = bmb.Model("y ~ x + f + (1 | g)", rows)
     ours = run_readme("from_bambi", {"model": model, "uf": uf})["fit"]
     assert "mu" in ours.posterior and uf.diagnose(ours).ok
+    theirs = model.fit(500, tune=500, chains=2, cores=1, random_seed=1, progressbar=False)
     new = rows.iloc[::20].assign(x=0.0)
     predictions = [
-        model.predict(ours, data=new, inplace=False).posterior["mu"].values,
-        bambis_own_predictions(formula, rows, new, tmp_path),
+        model.predict(fit, data=new, inplace=False).posterior["mu"].values for fit in (ours, theirs)
     ]
     gap = np.subtract(*(each.mean(axis=(0, 1)) for each in predictions))
     assert (np.abs(gap) < 4.5 * np.hypot(*map(mcse_of_mean, predictions))).all()
