@@ -100,7 +100,8 @@ def test_the_verdict_covers_parameters_that_are_not_kept():
     assert any("hidden" in finding.parameters for finding in uf.diagnose(fit).findings if not finding.ok)
 
 
-def test_a_hundred_thousand_normals_keeping_one():
+def test_a_hundred_thousand_normals_keeping_one(monkeypatch):
+    cut_rounds(monkeypatch, 300)  # paced by the clock, they would move the peak
     model = uf.from_function(standard_normal, names={"first": (), "rest": 99_999})
     names, peaks = model.coordinate_names(), []
     model.coordinate_names = lambda: names  # making strings is slow under tracemalloc
