@@ -38,7 +38,7 @@ class Run(NamedTuple):
 
 
 def least_ess(draws: np.ndarray) -> float:
-    from unfunnel.diagnostics.convergence import mixing
+    from unfunnel.estimators.convergence import mixing
 
     return float(np.nan_to_num(mixing(draws.astype(float)).ess).min())
 

@@ -13,7 +13,7 @@ from benchmarks.folders import read_suite
 from benchmarks.hidden_mass import CASES, Case
 from benchmarks.output import command_line, figure, machine, note, print_table, save
 from benchmarks.samplers import load_for_unfunnel
-from unfunnel.diagnostics.convergence import least_ess
+from unfunnel.estimators.convergence import least_ess
 
 #: A share of the draws is right within this many standard errors, at an ESS of at least the second.
 _ERRORS, _LEAST_ESS = 4, 100

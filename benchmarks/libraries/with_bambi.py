@@ -65,7 +65,7 @@ def main(folder: str, name: str, sampler: str, seed: str) -> dict[str, Any]:
 
 
 def predictions(model: bmb.Model, fit: Any) -> dict[str, list[float]]:
-    from unfunnel.diagnostics.convergence import mcse_of_mean
+    from unfunnel.estimators.convergence import mcse_of_mean
 
     values = model.predict(fit, inplace=False)["posterior"][model.family.likelihood.parent].values
     values = values.reshape(*values.shape[:2], -1)

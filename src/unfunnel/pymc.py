@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from unfunnel.diagnostics.findings import SamplingWarning
+from unfunnel.analysis.findings import SamplingWarning
 from unfunnel.errors import InputError
 from unfunnel.models.pymc.load import from_pymc
 from unfunnel.models.pymc.results import as_pymc_has_it
-from unfunnel.run.sampling import sample_and_judge
-from unfunnel.run.settings import Request
+from unfunnel.sampling import sample_and_judge
+from unfunnel.store.settings import Request
 
 __all__ = ["sample"]
 

@@ -12,7 +12,7 @@ import xarray as xr
 
 import unfunnel as uf
 from unfunnel.cli import main
-from unfunnel.files import results
+from unfunnel.store import files as results
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 STAN, DATA = EXAMPLES / "eight_schools.stan", EXAMPLES / "eight_schools.json"

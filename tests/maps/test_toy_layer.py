@@ -10,10 +10,10 @@ from scipy import stats
 from warmup.judging import assert_quantiles, findings
 
 import unfunnel as uf
-from unfunnel.diagnostics.sample import thinned_sample
 from unfunnel.jit import hot
 from unfunnel.kernel.linking import Code
 from unfunnel.maps.layer import KINDS, Description, Layer
+from unfunnel.store.thinned import thinned_sample
 
 
 class Tables(NamedTuple):

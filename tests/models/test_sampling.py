@@ -18,7 +18,7 @@ from models.front_ends import (
 from scipy.stats import norm
 
 import unfunnel as uf
-from unfunnel.diagnostics.convergence import mcse_of_mean
+from unfunnel.estimators.convergence import mcse_of_mean
 
 
 def assert_mean(draws, truth, false_alarm=1e-5):

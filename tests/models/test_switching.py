@@ -10,7 +10,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import unfunnel as uf
-from unfunnel.diagnostics.convergence import mcse_of_mean
+from unfunnel.estimators.convergence import mcse_of_mean
 from unfunnel.pymc import sample
 
 pm = pytest.importorskip("pymc")

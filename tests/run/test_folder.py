@@ -17,7 +17,7 @@ from run.cases import QUIET, assert_prefix, assert_same, cut_rounds, simplex, st
 import unfunnel as uf
 from unfunnel.cli import main
 from unfunnel.run import driver, precision
-from unfunnel.run.folder.layout import Folder, read_run
+from unfunnel.store.folder.layout import Folder, read_run
 
 pytest.importorskip("zarr")
 pytestmark = QUIET

@@ -14,8 +14,9 @@ import xarray as xr
 from run.cases import QUIET, assert_prefix, assert_same, cut_rounds, simplex, standard_normal
 
 import unfunnel as uf
-from unfunnel.run import batches, limits
-from unfunnel.run.settings import thread_count
+from unfunnel.run import limits
+from unfunnel.store import batches
+from unfunnel.store.settings import thread_count
 
 pytestmark = QUIET
 

@@ -11,8 +11,8 @@ from arviz_stats.base import array_stats
 from run.cases import QUIET, assert_prefix, assert_same, cut_rounds, simplex, standard_normal
 
 import unfunnel as uf
+from unfunnel.engines import stopping
 from unfunnel.jit import compiled
-from unfunnel.run import stopping
 
 pytestmark = QUIET
 

@@ -5,7 +5,7 @@ import pytest
 from scipy.stats import norm
 
 import unfunnel as uf
-from unfunnel.diagnostics.convergence import ess_of_mean
+from unfunnel.estimators.convergence import ess_of_mean
 
 QUIET = pytest.mark.filterwarnings("ignore::unfunnel.SamplingWarning")
 FALSE_ALARM = 1e-6

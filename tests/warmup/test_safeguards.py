@@ -6,11 +6,11 @@ from scipy import stats
 from warmup.judging import QUIET, assert_quantiles, findings
 
 import unfunnel as uf
-from unfunnel.diagnostics.sample import thinned_sample
+from unfunnel.engines.workers import new_signals
 from unfunnel.kernel.chain import state_of
 from unfunnel.maps.affine import Affine
 from unfunnel.maps.map import diagonal_map, map_of
-from unfunnel.run.workers import new_signals
+from unfunnel.store.thinned import thinned_sample
 from unfunnel.warmup.choice import Candidate, Chooser, assess
 from unfunnel.warmup.optimise import Optimise, Site
 

@@ -6,7 +6,7 @@ from scipy import stats
 from warmup.judging import QUIET, assert_quantiles, findings
 
 import unfunnel as uf
-from unfunnel.diagnostics.convergence import mixing
+from unfunnel.estimators.convergence import mixing
 
 pytestmark = QUIET
 

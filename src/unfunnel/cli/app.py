@@ -11,7 +11,7 @@ from cyclopts import App, CycloptsError, Parameter
 from unfunnel.cli import compiling, reading, running, serving
 from unfunnel.cli.output import Status, fail
 from unfunnel.errors import InputError, UnfunnelError
-from unfunnel.run.result import package_version
+from unfunnel.store.tree import package_version
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

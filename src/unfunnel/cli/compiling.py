@@ -4,7 +4,7 @@ import tempfile
 
 import numpy as np
 
-from unfunnel.diagnostics.summary import summary
+from unfunnel.analysis.summary import summary
 from unfunnel.errors import RunError
 from unfunnel.jit import cache_folder
 from unfunnel.kernel.system import N_SIGNALS
@@ -12,8 +12,8 @@ from unfunnel.maps.layer import KINDS
 from unfunnel.models import bounds
 from unfunnel.models.stan.load import from_stan
 from unfunnel.run.compiling import compile_kinds, compiling_ahead
-from unfunnel.run.sampling import sample_and_judge
-from unfunnel.run.settings import Request
+from unfunnel.sampling import sample_and_judge
+from unfunnel.store.settings import Request
 from unfunnel.warmup.probes import Evaluate
 
 # Wide and narrow rows of output are written by different code.

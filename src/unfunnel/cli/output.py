@@ -12,10 +12,9 @@ from typing import Annotated, Any
 import xarray as xr
 from cyclopts import Parameter
 
-from unfunnel.diagnostics.columns import Columns
-from unfunnel.diagnostics.findings import Verdict, printable
-from unfunnel.diagnostics.summary import STATISTICS, summary
-from unfunnel.files.stan_writer import chain_file
+from unfunnel.analysis.evidence import Evidence
+from unfunnel.analysis.findings import Verdict
+from unfunnel.analysis.summary import STATISTICS, summary
 from unfunnel.report.table import (
     HEADINGS,
     MOST_ROWS,
@@ -25,7 +24,9 @@ from unfunnel.report.table import (
     unread_note,
     unread_variables,
 )
-from unfunnel.run.weighing import Evidence
+from unfunnel.store.columns import Columns
+from unfunnel.store.stan_writer import chain_file
+from unfunnel.wording import printable
 
 
 class Status(IntEnum):

@@ -9,17 +9,17 @@ from typing import Annotated
 import xarray as xr
 from cyclopts import Parameter
 
+from unfunnel.analysis import verdict as verdicts
+from unfunnel.analysis.evidence import weigh
+from unfunnel.analysis.findings import Verdict
 from unfunnel.cli.models import load_model
 from unfunnel.cli.output import PLAIN, Status, Style, show, show_evidence
-from unfunnel.diagnostics import verdict as verdicts
-from unfunnel.diagnostics.findings import Verdict
 from unfunnel.errors import InputError
-from unfunnel.files.results import is_run, load
-from unfunnel.files.staging import check_writable, staged
 from unfunnel.models.contract import Model
 from unfunnel.report.table import MOST_ROWS, unread_variables
 from unfunnel.run.precision import within_reach
-from unfunnel.run.weighing import weigh
+from unfunnel.store.files import is_run, load
+from unfunnel.store.staging import check_writable, staged
 
 
 def summary(

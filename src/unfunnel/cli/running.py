@@ -14,19 +14,20 @@ from typing import Annotated, Any
 import xarray as xr
 from cyclopts import Parameter
 
+from unfunnel.analysis import generating
+from unfunnel.analysis.findings import Verdict
+from unfunnel.analysis.verdict import diagnose
 from unfunnel.cli.methods import ADAPTIVE, MethodFlags
 from unfunnel.cli.models import load_model
 from unfunnel.cli.output import PLAIN, Status, Style, fail, show
-from unfunnel.diagnostics.columns import Columns
-from unfunnel.diagnostics.findings import Verdict, printable
-from unfunnel.diagnostics.verdict import diagnose
 from unfunnel.errors import InputError, RunError, UnfunnelError, import_extra
-from unfunnel.files.results import checked_format, load, save
 from unfunnel.models.stan.data import read_data
-from unfunnel.run import generating
 from unfunnel.run.precision import within_reach
-from unfunnel.run.sampling import resume_and_judge, sample_and_judge
-from unfunnel.run.settings import Engine, Request
+from unfunnel.sampling import resume_and_judge, sample_and_judge
+from unfunnel.store.columns import Columns
+from unfunnel.store.files import checked_format, load, save
+from unfunnel.store.settings import Engine, Request
+from unfunnel.wording import printable
 
 Output = Annotated[Path | None, Parameter(alias="-o")]
 

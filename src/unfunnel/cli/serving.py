@@ -14,12 +14,12 @@ from typing import Any
 
 import numpy as np
 
-from unfunnel.diagnostics.findings import printable
 from unfunnel.errors import InputError, RunError, UnfunnelError
-from unfunnel.files.stan_writer import stan_variables
 from unfunnel.models.stan.load import from_stan
-from unfunnel.run.sampling import sample_and_judge
-from unfunnel.run.settings import Request
+from unfunnel.sampling import sample_and_judge
+from unfunnel.store.settings import Request
+from unfunnel.store.stan_writer import stan_variables
+from unfunnel.wording import printable
 
 #: The R package names the version that it speaks, since the two are installed apart.
 PROTOCOL = 1

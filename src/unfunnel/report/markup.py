@@ -5,7 +5,7 @@ import html
 import re
 from collections.abc import Iterable, Sequence
 
-from unfunnel.diagnostics.findings import printable
+from unfunnel.wording import printable
 
 
 def text(words: str) -> str:

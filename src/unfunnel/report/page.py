@@ -8,19 +8,20 @@ from collections.abc import Iterator
 import numpy as np
 import xarray as xr
 
+from unfunnel.analysis.findings import Verdict
+from unfunnel.analysis.funnels import funnels_of
+from unfunnel.analysis.geometry import Curvature, geometry
+from unfunnel.analysis.modes import landmark, weights_of
 from unfunnel.arrays import Floats
-from unfunnel.diagnostics.columns import json_attribute
-from unfunnel.diagnostics.findings import Verdict, listed
-from unfunnel.diagnostics.funnels import funnels_of
-from unfunnel.diagnostics.geometry import Curvature, geometry
-from unfunnel.diagnostics.modes import landmark, weights_of
-from unfunnel.diagnostics.sample import Sample, thinned_sample
 from unfunnel.errors import MissingExtraError, UnfunnelError
 from unfunnel.models.contract import Model
 from unfunnel.report import markup, stages
 from unfunnel.report.pictures import Pictures
 from unfunnel.report.table import HEADINGS, describe_run, table_of, unread_note
-from unfunnel.run.result import package_version
+from unfunnel.store.columns import json_attribute
+from unfunnel.store.thinned import Sample, thinned_sample
+from unfunnel.store.tree import package_version
+from unfunnel.wording import listed
 
 _MOST_ROWS = 50
 _MOST_FUNNELS = 2

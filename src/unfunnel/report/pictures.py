@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from unfunnel.diagnostics.columns import Columns, method_of, statistic
-from unfunnel.diagnostics.findings import listed
-from unfunnel.diagnostics.geometry import Geometry
-from unfunnel.diagnostics.sample import Sample
+from unfunnel.analysis.geometry import Geometry
 from unfunnel.errors import import_extra
 from unfunnel.maps.layer import Funnel
 from unfunnel.report import markup, plots, stages, traces
 from unfunnel.report.table import worst_first
+from unfunnel.store.columns import Columns, method_of, statistic
+from unfunnel.store.thinned import Sample
+from unfunnel.wording import listed
 
 _DOTS_PER_INCH = 180
 _STRIP_INCHES = (plots.PANEL_INCHES[0], 2.1)

@@ -8,15 +8,15 @@ import xarray as xr
 from numpy.typing import ArrayLike
 
 from unfunnel import dynamics
-from unfunnel.diagnostics import conditioning
-from unfunnel.diagnostics.findings import printable
-from unfunnel.diagnostics.funnels import funnels_of, learned_funnels, searched_map
-from unfunnel.diagnostics.geometry import Curvature, Geometry
-from unfunnel.diagnostics.sample import Sample, rows_of, thinned_sample
+from unfunnel.analysis import conditioning
+from unfunnel.analysis.funnels import funnels_of, learned_funnels, searched_map
+from unfunnel.analysis.geometry import Curvature, Geometry
 from unfunnel.errors import InputError, import_extra
 from unfunnel.maps.layer import Funnel
 from unfunnel.models.contract import Model
+from unfunnel.store.thinned import Sample, rows_of, thinned_sample
 from unfunnel.warmup.methods import check_count
+from unfunnel.wording import printable
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

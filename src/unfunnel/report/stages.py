@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 import xarray as xr
 
-from unfunnel.diagnostics.columns import json_attribute
 from unfunnel.report import markup
 from unfunnel.report.plots import label
+from unfunnel.store.columns import json_attribute
 from unfunnel.warmup.rule import EXACT
 from unfunnel.warmup.stages import Stage
 

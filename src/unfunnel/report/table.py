@@ -8,11 +8,11 @@ from typing import NamedTuple
 import numpy as np
 import xarray as xr
 
+from unfunnel.analysis.summary import STATISTICS, summary
 from unfunnel.arrays import Integers
-from unfunnel.diagnostics.columns import Columns, statistic
-from unfunnel.diagnostics.convergence import screen
-from unfunnel.diagnostics.findings import counted, listed, printable
-from unfunnel.diagnostics.summary import STATISTICS, summary
+from unfunnel.estimators.convergence import screen
+from unfunnel.store.columns import Columns, statistic
+from unfunnel.wording import counted, listed, printable
 
 HEADINGS = ("mean", "sd", "5%", "50%", "95%", "MCSE", "bulk ESS", "tail ESS", "R-hat")
 MOST_ROWS = 30

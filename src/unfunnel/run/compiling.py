@@ -10,7 +10,7 @@ import numpy as np
 
 from unfunnel.arrays import Floats
 from unfunnel.cores import usable_cores
-from unfunnel.diagnostics.convergence import screen
+from unfunnel.estimators.convergence import screen
 from unfunnel.jit import is_cached
 from unfunnel.kernel.transition import run_transitions
 from unfunnel.maps.layer import KINDS, Layer, Problem

@@ -11,22 +11,23 @@ import xarray as xr
 
 from unfunnel.arrays import Floats
 from unfunnel.cores import on_cores
+from unfunnel.engines.blas import ONE_BLAS_THREAD
+from unfunnel.engines.stopping import Stop, carrying_draws, why_failed, why_stopped
+from unfunnel.engines.workers import Threads
 from unfunnel.errors import InputError, import_extra
 from unfunnel.kernel.chain import NO_TUNING, Advance
 from unfunnel.kernel.orbit import RECORD
 from unfunnel.maps.map import identity_map
 from unfunnel.models.contract import Evaluator, Model
-from unfunnel.modes.hidden import FEWEST_DRAWS, Experience, hidden_mass_notes
-from unfunnel.modes.hopping import Hop
-from unfunnel.modes.scouting import Scouts
-from unfunnel.modes.search import Search
-from unfunnel.run.blas import ONE_BLAS_THREAD
-from unfunnel.run.collector import Digest, Table, block_length, draw_width, first_draws, sample_stride
-from unfunnel.run.folder.layout import Folder
 from unfunnel.run.limits import draw_bytes, fits_in_memory
 from unfunnel.run.precision import Looks, least_ess_of, next_look, why_hopeless, within_reach
 from unfunnel.run.progress import Progress
-from unfunnel.run.result import (
+from unfunnel.run.rounds import Rounds, Stopped, Workers
+from unfunnel.store.collector import Digest, Table, block_length, draw_width, first_draws, sample_stride
+from unfunnel.store.folder.layout import Folder
+from unfunnel.store.settings import Request, Settings, kept_variables, thread_count
+from unfunnel.store.state import Start, State
+from unfunnel.store.tree import (
     STATS,
     Notes,
     Unconstrained,
@@ -35,13 +36,12 @@ from unfunnel.run.result import (
     statistics_of,
     unconstrained_of,
 )
-from unfunnel.run.rounds import Rounds, Stopped, Workers
-from unfunnel.run.settings import Request, Settings, kept_variables, thread_count
-from unfunnel.run.state import Start, State
-from unfunnel.run.stopping import Stop, carrying_draws, why_failed, why_stopped
-from unfunnel.run.workers import Threads
 from unfunnel.warmup.engine import Trace
 from unfunnel.warmup.ensemble import Runner
+from unfunnel.warmup.modes.hidden import FEWEST_DRAWS, Experience, hidden_mass_notes
+from unfunnel.warmup.modes.hopping import Hop
+from unfunnel.warmup.modes.scouting import Scouts
+from unfunnel.warmup.modes.search import Search
 from unfunnel.warmup.schedule import Tuning, warm_up
 
 #: The most numbers that the draws of one round may become, over all chains.
@@ -68,7 +68,7 @@ def drive(
         )
         workers: Workers = threads
         if request.executor is not None:
-            from unfunnel.run.cluster import Cluster
+            from unfunnel.engines.cluster import Cluster
 
             workers = stack.enter_context(Cluster(request.executor, model, stop))
         rounds = Rounds(workers, stop, progress, folder.journal if folder else None)

@@ -9,28 +9,28 @@ import numpy as np
 import xarray as xr
 
 from unfunnel.arrays import Floats, Integers
+from unfunnel.engines.blas import ONE_BLAS_THREAD
+from unfunnel.engines.lockstep.chains import DeviceChains
+from unfunnel.engines.lockstep.ensemble import Ensemble
+from unfunnel.engines.lockstep.orbits import Orbit
+from unfunnel.engines.lockstep.program import program_for
+from unfunnel.engines.lockstep.recorder import Recorder
+from unfunnel.engines.lockstep.sticking import sticking_notes
+from unfunnel.engines.lockstep.tables import KINDS, usual_capacity
+from unfunnel.engines.stopping import Stop, carrying_draws, why_failed, why_stopped
+from unfunnel.engines.workers import Threads
 from unfunnel.errors import InputError
-from unfunnel.lockstep.chains import DeviceChains
-from unfunnel.lockstep.ensemble import Ensemble
-from unfunnel.lockstep.orbits import Orbit
-from unfunnel.lockstep.program import program_for
-from unfunnel.lockstep.recorder import Recorder
-from unfunnel.lockstep.sticking import sticking_notes
-from unfunnel.lockstep.tables import KINDS, usual_capacity
 from unfunnel.maps.map import identity_map
 from unfunnel.models.jax.base import JaxModel
-from unfunnel.run.blas import ONE_BLAS_THREAD
-from unfunnel.run.collector import ACROSS_THINNING, draw_width, sample_stride
 from unfunnel.run.limits import draw_bytes, fits_in_memory, memory_bytes
 from unfunnel.run.precision import least_ess_of, why_hopeless
 from unfunnel.run.progress import Progress
-from unfunnel.run.result import Notes, Unconstrained, build_result, result_attrs
 from unfunnel.run.rounds import Rounds, Stopped
-from unfunnel.run.settings import Init, Settings, kept_variables
 from unfunnel.run.starting import Earlier, find_start
-from unfunnel.run.state import Start
-from unfunnel.run.stopping import Stop, carrying_draws, why_failed, why_stopped
-from unfunnel.run.workers import Threads
+from unfunnel.store.collector import ACROSS_THINNING, draw_width, sample_stride
+from unfunnel.store.settings import Init, Settings, kept_variables
+from unfunnel.store.state import Start
+from unfunnel.store.tree import Notes, Unconstrained, build_result, result_attrs
 from unfunnel.warmup.engine import Trace
 from unfunnel.warmup.optimise import Optimise, Site
 from unfunnel.warmup.stages import Stage, Warmup

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from unfunnel.errors import InputError
 from unfunnel.models.contract import Variable
-from unfunnel.run.result import STATS
+from unfunnel.store.tree import STATS
 
 #: Vectors that a chain holds at the height of warm-up, roughly, and its bytes whatever its dimension.
 _WORKING_VECTORS, _CHAIN_BYTES = 100, 20_000

@@ -7,9 +7,9 @@ import numpy as np
 import xarray as xr
 
 from unfunnel.arrays import Floats
-from unfunnel.diagnostics.columns import Columns, group
-from unfunnel.diagnostics.convergence import least_ess, mixing
-from unfunnel.diagnostics.findings import variable_of
+from unfunnel.estimators.convergence import least_ess, mixing
+from unfunnel.store.columns import Columns, group
+from unfunnel.wording import variable_of
 
 #: The count and the least ESS at each look so far.
 Looks = Sequence[tuple[int, float]]

@@ -7,12 +7,12 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from unfunnel.engines.stopping import Stop
+from unfunnel.engines.workers import Round, Watch
 from unfunnel.kernel.chain import MOST_DIVERGENCE_STARTS, Advance, Chain, Draws
-from unfunnel.modes.hopping import Hop
-from unfunnel.run.folder.journal import Journal
 from unfunnel.run.progress import Progress
-from unfunnel.run.stopping import Stop
-from unfunnel.run.workers import Round, Watch
+from unfunnel.store.folder.journal import Journal
+from unfunnel.warmup.modes.hopping import Hop
 
 # Chains wait for one another after each round, which costs less the longer it is, while a run that is
 # cut short loses up to a round. So a round takes this share of the time so far, within limits.

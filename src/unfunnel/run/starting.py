@@ -7,15 +7,15 @@ import numpy as np
 import xarray as xr
 
 from unfunnel.arrays import Floats
-from unfunnel.diagnostics.columns import as_tree
-from unfunnel.diagnostics.sample import rows_of, thinned_sample
 from unfunnel.errors import InputError
 from unfunnel.kernel.chain import state_of
 from unfunnel.maps.map import Map
 from unfunnel.maps.sample import Sample
 from unfunnel.models.contract import Evaluator, Model
-from unfunnel.run.settings import Init
-from unfunnel.run.state import Start
+from unfunnel.store.columns import as_tree
+from unfunnel.store.settings import Init
+from unfunnel.store.state import Start
+from unfunnel.store.thinned import rows_of, thinned_sample
 from unfunnel.warmup.optimise import Site
 from unfunnel.warmup.rule import divergence
 from unfunnel.warmup.start import check_gradient, first_site

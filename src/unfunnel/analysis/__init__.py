@@ -1,0 +1,1 @@
+"""What is asked of a result: the verdict, geometry, evidence and predictions."""

@@ -1,0 +1,235 @@
+"""`evidence`: the marginal likelihood, from a model and its draws."""
+
+import math
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+import xarray as xr
+
+from unfunnel.analysis.findings import Finding, SamplingWarning, Verdict
+from unfunnel.analysis.verdict import diagnose
+from unfunnel.arrays import Floats
+from unfunnel.engines.stopping import Stop
+from unfunnel.engines.workers import Threads
+from unfunnel.errors import InputError
+from unfunnel.maps import sample as maps
+from unfunnel.maps.map import identity_map, read_map
+from unfunnel.models.contract import Model
+from unfunnel.run.precision import within_reach
+from unfunnel.store.columns import Columns, as_tree, group
+from unfunnel.store.settings import random_seed
+from unfunnel.store.thinned import Sample, model_of, rows_of, thinned_sample
+from unfunnel.warmup.choice import Chooser, Split
+from unfunnel.warmup.effort import effort_for
+from unfunnel.warmup.methods import check_count
+from unfunnel.warmup.modes.bridge import Estimate, bridge, proposed_ratios
+from unfunnel.warmup.modes.mixture import LogDensity, Mixture, or_no_density
+from unfunnel.warmup.probes import Evaluate
+from unfunnel.wording import counted, joined, wrapped
+
+#: The draws that are read back are thinned to about this many numbers, which take 64 MB.
+_MOST_VALUES = 2**23
+#: Each half of each chain must show its autocorrelation, and all together a tail.
+_FEWEST_A_CHAIN, _FEWEST_DRAWS = 8, 100
+#: A proposal takes one density and is independent, so it is worth more than a draw for less.
+_PROPOSALS_A_DRAW = 2
+#: Under this error the run's own map serves, and no other is fitted.
+_SMALL_ERROR = 0.005
+#: The draws at which the dropped constants are compared, and how far rounding lets them differ.
+_COMPARED, _ROUNDING = 20, 1e-9
+
+
+@dataclass(frozen=True, repr=False)
+class Evidence:
+    """The log of the integral of a model's density as it is written, and its standard error.
+
+    `findings` says what was noticed, and `ok` is false if the figure should not be trusted as it is.
+    """
+
+    log_value: float
+    error: float
+    findings: tuple[Finding, ...] = ()
+
+    @property
+    def ok(self) -> bool:
+        return Verdict(self.findings).ok
+
+    def __repr__(self) -> str:
+        lines = [
+            f"The log evidence is {self.log_value:.4f}, with a standard error of {self.error:.2g}.",
+            "It is the integral of the density as written: a marginal likelihood only if every prior is "
+            "proper and normalised, over its parameter's bounds too.",
+            *(f"- Problem ({finding.kind}): {finding.message}" for finding in self.findings),
+        ]
+        return "\n".join(wrapped(line, "  " * line.startswith("-")) for line in lines)
+
+
+def evidence(model: Model, fit: xr.DataTree, *, seed: int | None = None) -> Evidence:
+    """The log marginal likelihood, as `.log_value`, and its standard error, as `.error`.
+
+    It is the integral of the density as written, with the constants that Stan's `~` drops put back. So it
+    is a marginal likelihood only if every prior is proper and normalised.
+
+    Args:
+        model: The model, with the data that made the draws.
+        fit: Its draws, ours or another sampler's.
+        seed: Fixes the proposals. Without one they follow the fit's own seed.
+
+    Warns:
+        SamplingWarning: When the draws or the error bar cannot be trusted, or a prior is seen to be flat.
+    """
+    found = weigh(model, as_tree(fit), seed)
+    if not found.ok:
+        warnings.warn(str(found), SamplingWarning, stacklevel=2)
+    return found
+
+
+def weigh(model: Model, fit: xr.DataTree, seed: int | None) -> Evidence:
+    model, sample = model_of(fit, model), thinned_sample(fit, model)
+    assert sample is not None
+    if seed is None:
+        seed = int(fit.attrs["seed"]) if "unfunnel_version" in fit.attrs else random_seed()
+    check_count("seed", seed, 0)
+    positions = _positions(model, fit, sample)
+    constant = _dropped_constant(model, rows_of(positions))
+    with Stop() as stop, stop.at_once(), Threads(model, 1, stop) as threads:
+
+        def evaluate(rows: Floats) -> tuple[Floats, Floats]:
+            return threads.run([Evaluate(rows)], lambda made: None, False).outcomes[0]
+
+        log_densities, gradients = evaluate(rows_of(positions))
+        draws = _Draws(
+            positions, gradients.reshape(positions.shape), log_densities.reshape(len(positions), -1)
+        )
+        weigher = _Weigher(model, lambda rows: or_no_density(evaluate(rows)[0]), np.random.default_rng(seed))
+        if (modes := group(fit, "modes")) is None:
+            estimate = weigher.best(draws, None if sample.map is None else Mixture.of([sample.map], [0.0]))
+        else:
+            estimate = weigher.among_modes(draws, _mixture_in(fit, modes), np.log(modes["copies"].values))
+    return Evidence(estimate.log_value + constant, estimate.error, tuple(_findings(model, fit, estimate)))
+
+
+def _mixture_in(fit: xr.DataTree, modes: xr.Dataset) -> Mixture:
+    names = ["map", *(f"map_{label}" for label in range(1, modes.sizes["mode"]))]
+    maps = [read_map(fit.children[name].variables if name in fit.children else {}) for name in names]
+    return Mixture.of(maps, np.log(modes["weight"].values))
+
+
+def _positions(model: Model, fit: xr.DataTree, sample: Sample) -> Floats:
+    """As many draws as can be had on the unconstrained scale, by chain and draw."""
+    columns, positions = Columns(fit), sample.positions
+    if not model.dim:
+        raise InputError("The model has no parameters, so there is nothing to integrate over.")
+    names = [each.name for each in model.variables if each.role == "parameter" and 0 not in each.shape]
+    # An odd stride sees both signs of a chain that alternates.
+    stride = columns.chains * columns.draws * model.dim // _MOST_VALUES | 1
+    if set(names) <= set(columns.variables) and columns.draws // stride > positions.shape[1]:
+        chains = [
+            {name: np.asarray(columns.variables[name][chain, ::stride].values, float) for name in names}
+            for chain in range(columns.chains)
+        ]
+        restored = np.array([model.positions_of(values) for values in chains])
+        if _can_be_restored(model, names, rows_of(positions)[:_COMPARED]) and np.isfinite(restored).all():
+            positions = restored
+    if positions.shape[1] < _FEWEST_A_CHAIN or len(rows_of(positions)) < _FEWEST_DRAWS:
+        raise InputError(
+            f"The evidence needs at least {_FEWEST_A_CHAIN} draws a chain and {_FEWEST_DRAWS} in all, and "
+            f"there are {positions.shape[1]} in each of {counted(len(positions), 'chain')}. Take more draws."
+        )
+    return positions
+
+
+def _can_be_restored(model: Model, names: list[str], positions: Floats) -> bool:
+    """Whether the parameters tell the position. A unit vector, for one, forgets its length."""
+    return bool(np.allclose(model.positions_of(model.constrain(positions, names, 0)), positions, atol=1e-6))
+
+
+def _dropped_constant(model: Model, positions: Floats) -> float:
+    some = positions[:: math.ceil(len(positions) / _COMPARED)]
+    dropped, evaluator = model.dropped_constants(some), model.evaluator()
+    if not np.ptp(dropped) <= _ROUNDING * (1 + abs(dropped[0]) + abs(evaluator(some[0])[0])):
+        raise InputError(
+            "The terms that the program drops differ from draw to draw, as when a `~` stands under an `if` "
+            "on a parameter. Write `target += normal_lpdf(y | mu, sigma);` for each `~`, and sample again."
+        )
+    return float(dropped[0])
+
+
+@dataclass(frozen=True)
+class _Draws:
+    positions: Floats
+    gradients: Floats
+    log_densities: Floats
+
+    def halves(self) -> list["_Draws"]:
+        parts = (np.array_split(part, 2, axis=1) for part in vars(self).values())
+        return [_Draws(*half) for half in zip(*parts, strict=True)]
+
+
+@dataclass(frozen=True)
+class _Weigher:
+    model: Model
+    log_density: LogDensity
+    rng: np.random.Generator
+
+    def best(self, draws: _Draws, own: Mixture | None) -> Estimate:
+        """By the run's own map, or by a map fitted to each half of the draws for the other half."""
+        found = [self._bridge(draws, own)] if own else []
+        if not (found and found[0].error < _SMALL_ERROR):
+            early, late = draws.halves()
+            first, second = (
+                self._bridge(late, self._fitted(early, own)),
+                self._bridge(early, self._fitted(late, own)),
+            )
+            error, reliable = math.hypot(first.error, second.error) / 2, first.reliable and second.reliable
+            found.append(Estimate((first.log_value + second.log_value) / 2, error, reliable))
+        return min(found, key=lambda estimate: estimate.error)
+
+    def among_modes(self, draws: _Draws, mixture: Mixture, log_copies: Floats) -> Estimate:
+        """The draws keep to one labelling of each mode, and count it as often as it has copies."""
+
+        def repeats(rows: Floats) -> Floats:
+            return np.logaddexp.reduce(mixture.log_shares(rows) + log_copies[:, None])
+
+        heights = draws.log_densities + repeats(rows_of(draws.positions)).reshape(draws.log_densities.shape)
+        whole = replace(self, log_density=lambda rows: self.log_density(rows) + repeats(rows))
+        return whole._bridge(replace(draws, log_densities=heights), mixture)
+
+    def _bridge(self, draws: _Draws, proposal: Mixture) -> Estimate:
+        heights = draws.log_densities
+        drawn = heights - proposal.log_density(rows_of(draws.positions)).reshape(heights.shape)
+        return bridge(
+            drawn, proposed_ratios(proposal, self.log_density, self.rng, _PROPOSALS_A_DRAW * drawn.size)
+        )
+
+    def _fitted(self, draws: _Draws, own: Mixture | None) -> Mixture:
+        sample = maps.Sample(rows_of(draws.positions), rows_of(draws.gradients))
+        cut, present = 3 * len(sample.positions) // 4, own.maps[0] if own else identity_map(self.model.dim)
+        split = Split(sample.rows(slice(cut)), sample.rows(slice(cut, None)))
+        with np.errstate(all="ignore"):
+            return Mixture.of(
+                [Chooser(effort_for(self.model)).challenger(split, present, search=True).map], [0.0]
+            )
+
+
+def _findings(model: Model, fit: xr.DataTree, estimate: Estimate) -> Iterator[Finding]:
+    if problems := [each.kind for each in diagnose(within_reach(fit)).findings if not each.ok]:
+        message = f"The draws should not be trusted ({joined(problems)}), and so neither should this figure."
+        yield Finding("draws", (), f"{message} `diagnose` says why.")
+    if not estimate.reliable:
+        yield Finding(
+            "overlap",
+            (),
+            "The map is too far from the posterior for the error bar to be believed: a few draws decide the "
+            "figure. Take more draws, and compare the figures of several runs.",
+        )
+    if flat := model.flat_priors():
+        yield Finding(
+            "flat_prior",
+            tuple(flat),
+            f"No prior is stated for {joined([f'`{name}`' for name in flat])}. A flat prior has no "
+            "normalising constant here, so the figure cannot compare models that differ in such a parameter. "
+            "State a proper prior, even a uniform one.",
+        )

@@ -1,1 +1,0 @@
-"""From a result (and, for curvature, its model) to numbers and findings."""

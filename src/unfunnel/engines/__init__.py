@@ -1,0 +1,1 @@
+"""Advance chains: on threads, on a cluster, or in lockstep."""

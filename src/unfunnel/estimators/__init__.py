@@ -1,0 +1,1 @@
+"""Statistics of draws: ESS, R-hat, Monte Carlo errors and tail shapes."""

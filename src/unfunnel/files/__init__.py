@@ -1,1 +1,0 @@
-"""Results on disk: NetCDF, Zarr and Stan CSV."""

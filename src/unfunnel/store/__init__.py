@@ -1,0 +1,1 @@
+"""Results and run folders: their layout in memory and on disk."""

@@ -1,0 +1,226 @@
+"""The result tree, in the layout that ArviZ expects, from plain arrays."""
+
+import functools
+import importlib.metadata
+import json
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from numpy.typing import NDArray
+from xarray.indexes import PandasIndex
+
+from unfunnel.arrays import Floats
+from unfunnel.maps.map import Map
+from unfunnel.models.contract import Model, Variable
+from unfunnel.store.batches import batch_size
+from unfunnel.store.settings import Settings
+from unfunnel.store.state import State
+from unfunnel.warmup.modes.hopping import LABELLED, Mode
+from unfunnel.warmup.stages import Stage
+
+FORMAT_VERSION = 2
+
+STATS = (
+    "lp",
+    "energy",
+    "diverging",
+    "n_steps",
+    "step_size",
+    "acceptance_rate",
+    "tree_depth",
+    "reached_max_treedepth",
+    "refinement",
+)
+GROUP_OF_ROLE = {
+    "parameter": "posterior",
+    "derived": "posterior",
+    "log_likelihood": "log_likelihood",
+    "observed": "observed_data",
+    "constant": "constant_data",
+}
+_DRAWS = ("chain", "draw")
+
+Entries = dict[str, tuple[tuple[str, ...], NDArray[Any]]]
+Notes = Sequence[tuple[str, str]]
+
+
+class Unconstrained(NamedTuple):
+    """What a result keeps of the draws on the sampler's own scale.
+
+    `positions` and `gradients` have shape `(chain, kept draw, dim)`, for the draws `stride - 1`,
+    `2·stride - 1` and so on. `batches` holds means and variances of shape `(chain, batch, dim)`, and
+    the batch size.
+    """
+
+    map: Map
+    stride: int
+    positions: Floats
+    gradients: Floats
+    divergence_starts: Floats
+    batches: tuple[Floats, Floats, int] | None = None
+    modes: Sequence[Mode] = ()
+
+
+def build_result(
+    model: Model,
+    kept: Sequence[Variable],
+    values: Mapping[str, NDArray[Any]],
+    stats: Mapping[str, NDArray[Any]],
+    unconstrained: Unconstrained,
+    attrs: Mapping[str, Any],
+) -> xr.DataTree:
+    """`values` has an array of shape `(chain, draw, ...)` for each of `kept`. No array is copied."""
+    groups = draw_groups(model, kept, values, stats) | inner_groups(unconstrained, model.coordinate_names())
+    return tree_of(groups, attrs)
+
+
+def result_attrs(
+    model: Model,
+    kept: Sequence[Variable],
+    settings: Settings,
+    gradients: int,
+    warmup: int,
+    notes: Notes,
+    stages: Sequence[Stage] = (),
+) -> dict[str, Any]:
+    """A run is partial if it has a note of that kind."""
+    return model_attrs(model, kept) | run_attrs(settings, gradients, warmup, notes, stages)
+
+
+def model_attrs(model: Model, kept: Sequence[Variable]) -> dict[str, Any]:
+    return {
+        "model": model.name,
+        "parameters": json.dumps([variable.name for variable in kept if variable.role == "parameter"]),
+        "first_index": model.first_index,
+    }
+
+
+def run_attrs(
+    settings: Settings, gradients: int, warmup: int, notes: Notes, stages: Sequence[Stage]
+) -> dict[str, Any]:
+    return {
+        "format_version": FORMAT_VERSION,
+        "unfunnel_version": package_version(),
+        "seed": int(settings.seed),
+        "settings": settings.to_json(),
+        "n_gradients": int(gradients),
+        "n_warmup": int(warmup),
+        "partial": int("partial" in dict(notes)),
+        "notes": json.dumps(notes),
+        "stages": json.dumps([stage._asdict() for stage in stages]),
+    }
+
+
+@functools.cache
+def package_version() -> str:
+    try:
+        return importlib.metadata.version("unfunnel")
+    except importlib.metadata.PackageNotFoundError:
+        return "unknown"
+
+
+def tree_of(groups: Mapping[str, xr.Dataset], attrs: Mapping[str, Any]) -> xr.DataTree:
+    # The constructor would copy each child once more.
+    tree = xr.DataTree()
+    tree.children = {name: xr.DataTree(group) for name, group in groups.items()}
+    tree.attrs = dict(attrs)
+    return tree
+
+
+def draw_groups(
+    model: Model,
+    kept: Sequence[Variable],
+    values: Mapping[str, NDArray[Any]],
+    stats: Mapping[str, NDArray[Any]],
+) -> dict[str, xr.Dataset]:
+    """The groups that grow with the draws, and the model's data."""
+    entries: dict[str, Entries] = {"posterior": {}}
+    for name, _, dims, role in kept:
+        entries.setdefault(GROUP_OF_ROLE[role], {})[name] = ((*_DRAWS, *dims), values[name])
+    entries["sample_stats"] = {name: (_DRAWS, column) for name, column in stats.items()}
+    for name, _, dims, role in model.variables:
+        if role in ("observed", "constant"):
+            entries.setdefault(GROUP_OF_ROLE[role], {})[name] = (dims, model.data[name])
+    sizes = dict(zip(_DRAWS, stats["lp"].shape, strict=True))
+    axes = _Axes(model.coords)
+    return {name: axes.dataset(each, sizes if name == "posterior" else {}) for name, each in entries.items()}
+
+
+def inner_groups(unconstrained: Unconstrained, coordinates: Sequence[str]) -> dict[str, xr.Dataset]:
+    """The groups by which a result explains itself."""
+    map, stride, positions, gradients, starts, batches, modes = unconstrained
+    numbers = stride * np.arange(1, positions.shape[1] + 1) - 1
+    axes = _Axes({"draw": numbers, "coordinate": np.array(coordinates, object)})
+    dims = (*_DRAWS, "coordinate")
+    sample = {"position": (dims, positions), "gradient": (dims, gradients)}
+    groups = {
+        "unconstrained": axes.dataset(sample | {"divergence_start": (("divergence", "coordinate"), starts)}),
+        "map": xr.Dataset(map.stored()),
+    }
+    if batches:
+        dims = ("chain", "batch", "coordinate")
+        groups["batches"] = axes.dataset({"mean": (dims, batches[0]), "variance": (dims, batches[1])})
+        groups["batches"].attrs["batch_size"] = batches[2]
+    if modes[1:] or (modes and modes[0].copies > 1):
+        figures = {
+            "weight": [math.exp(mode.log_weight) for mode in modes],
+            "error": [mode.error for mode in modes],
+            "copies": [float(mode.copies) for mode in modes],
+        }
+        groups["modes"] = xr.Dataset({name: ("mode", values) for name, values in figures.items()})
+        groups |= {f"map_{label}": xr.Dataset(modes[label].map.stored()) for label in range(1, len(modes))}
+    return groups
+
+
+def statistics_of(state: State) -> dict[str, np.dtype]:
+    """The columns of `sample_stats`."""
+    return {name: LABELLED[name] for name in (*STATS, *["mode"] * state.is_multimodal)}
+
+
+def unconstrained_of(state: State, count: int) -> Unconstrained:
+    """For the first `count` draws."""
+    digests, size, batches = state.digests, batch_size(state.count), None
+    if moments := [each.moments[: count // size] for each in digests if each.moments is not None]:
+        means, variances = (np.stack([each[:, part] for each in moments]) for part in range(2))
+        variances /= size
+        batches = means, variances, size
+    return Unconstrained(
+        state.tuning.map,
+        state.stride,
+        np.stack([each.positions[: count // state.stride] for each in digests]),
+        np.stack([each.gradients[: count // state.stride] for each in digests]),
+        np.concatenate([each.divergence_starts for each in digests]),
+        batches,
+        state.modes,
+    )
+
+
+class _Axes:
+    """Labels for dimensions. Indexes are slow to build, so groups share them."""
+
+    def __init__(self, labels: Mapping[str, Any]) -> None:
+        self._labels = labels
+        self._built: dict[tuple[str, int], tuple[PandasIndex, Any]] = {}
+
+    def dataset(self, entries: Entries, sizes: Mapping[str, int] | None = None) -> xr.Dataset:
+        found = {
+            dim: size
+            for dims, array in entries.values()
+            for dim, size in zip(dims, np.shape(array), strict=True)
+        }
+        axes = {dim: self._axis(dim, size) for dim, size in {**(sizes or {}), **found}.items()}
+        indexes = {dim: index for dim, (index, _) in axes.items()}
+        return xr.Dataset(
+            entries, xr.Coordinates({dim: labels for dim, (_, labels) in axes.items()}, indexes)
+        )
+
+    def _axis(self, dim: str, size: int) -> tuple[PandasIndex, Any]:
+        if (dim, size) not in self._built:
+            labels = self._labels[dim] if dim in self._labels else np.arange(size)
+            index = PandasIndex(pd.Index(labels, labels.dtype), dim, labels.dtype)
+            self._built[dim, size] = index, index.create_variables()[dim]
+        return self._built[dim, size]
