@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from unfunnel.analysis.audience import Audience
 from unfunnel.analysis.findings import SamplingWarning
 from unfunnel.errors import InputError
 from unfunnel.models.pymc.load import from_pymc
@@ -77,6 +78,7 @@ def sample(
             var_names=var_names,
             log_likelihood=log_likelihood,
         ),
+        Audience("pm.sample"),
     )
     if compute_convergence_checks and not verdict.ok:
         warnings.warn(str(verdict), SamplingWarning, stacklevel=2)

@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING, Any, cast
 
 import xarray as xr
 
+from unfunnel.analysis.audience import PYTHON, Audience, Phrases
 from unfunnel.analysis.findings import Finding, SamplingWarning, Verdict
 from unfunnel.analysis.generating import simulate
-from unfunnel.analysis.verdict import diagnose_on_cores
+from unfunnel.analysis.verdict import verdict_for
 from unfunnel.engines.blas import ONE_BLAS_THREAD
 from unfunnel.engines.stopping import Stop, carrying_draws
 from unfunnel.errors import InputError
@@ -132,14 +133,20 @@ def resume(
     return _with_warning(model, *resume_and_judge(store, model, draws, request))
 
 
-def sample_and_judge(model: Model, request: Request) -> tuple[xr.DataTree, Verdict]:
+def sample_and_judge(
+    model: Model, request: Request, audience: Audience = PYTHON
+) -> tuple[xr.DataTree, Verdict]:
     with Stop() as stop, compiling_ahead(request.cores):
         fit = perform(model, request, stop)
-        return fit, verdict_on(fit, request.store is not None, request.cores, stop)
+        return fit, verdict_on(fit, request.store is not None, request.cores, stop, audience)
 
 
 def resume_and_judge(
-    store: str | os.PathLike[str], model: Model, draws: int | None, request: Request
+    store: str | os.PathLike[str],
+    model: Model,
+    draws: int | None,
+    request: Request,
+    audience: Audience = PYTHON,
 ) -> tuple[xr.DataTree, Verdict]:
     until_ess, max_seconds = request.until_ess, request.max_seconds
     checked_settings(model, request)
@@ -159,7 +166,7 @@ def resume_and_judge(
         folder.change(settings, origin)
         stop.allow(max_seconds)
         fit = drive(model, settings, request, lambda evaluator: origin, folder, stop)
-        return fit, verdict_on(fit, True, request.cores, stop)
+        return fit, verdict_on(fit, True, request.cores, stop, audience)
 
 
 def perform(model: Model, request: Request, stop: Stop) -> xr.DataTree:
@@ -197,15 +204,18 @@ def perform(model: Model, request: Request, stop: Stop) -> xr.DataTree:
         return drive(model, settings, request, origin, folder, stop)
 
 
-def verdict_on(fit: xr.DataTree, on_disk: bool, cores: int | None, stop: Stop) -> Verdict:
+def verdict_on(
+    fit: xr.DataTree, on_disk: bool, cores: int | None, stop: Stop, audience: Audience = PYTHON
+) -> Verdict:
     """After Ctrl-C there is no time for more than the run's own notes."""
     try:
         with ONE_BLAS_THREAD, stop.at_once(), carrying_draws(lambda: fit):
-            return diagnose_on_cores(within_reach(fit) if on_disk else fit, None, cores)
+            return verdict_for(audience, within_reach(fit) if on_disk else fit, cores=cores)
     except KeyboardInterrupt:
         notes = dict(json.loads(fit.attrs["notes"]))
         text = notes.get("partial", "The run is complete, but its checks were interrupted.")
-        return Verdict((Finding("partial", (), f"{text} `diagnose` checks the draws.", ok=False),))
+        text = Phrases(fit, audience).note(f"{text} `diagnose` checks the draws.")
+        return Verdict((Finding("partial", (), text),))
 
 
 def _with_warning(model: Model, fit: xr.DataTree, verdict: Verdict) -> xr.DataTree:

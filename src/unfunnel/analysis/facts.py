@@ -7,6 +7,7 @@ import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
+from unfunnel.analysis.audience import PYTHON, Audience, Phrases
 from unfunnel.arrays import Flags, Floats
 from unfunnel.cores import in_pieces
 from unfunnel.estimators.convergence import Mixing, Screen, screen
@@ -28,6 +29,7 @@ class Facts:
     is_parameter: Flags | None
     sample: Sample | None
     method: str | None
+    say: Phrases
 
     def statistic(self, name: str) -> NDArray[Any] | None:
         values = statistic(self.fit, name)
@@ -51,7 +53,7 @@ class Facts:
         return self.method == "adaptive"
 
 
-def gather(fit: xr.DataTree, model: Model | None) -> Facts:
+def gather(fit: xr.DataTree, model: Model | None, audience: Audience = PYTHON) -> Facts:
     columns = Columns(fit)
     sample = thinned_sample(fit, model)
     parameters = json_attribute(fit, "parameters", list)
@@ -64,6 +66,7 @@ def gather(fit: xr.DataTree, model: Model | None) -> Facts:
         None if parameters is None else columns.belong_to(parameters),
         sample,
         method_of(fit),
+        Phrases(fit, audience, model),
     )
 
 

@@ -1,9 +1,9 @@
 """What a diagnosis returns."""
 
 import html
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-from unfunnel.wording import CODE, counted, printable, wrapped
+from unfunnel.wording import CODE, counted, joined, printable, wrapped
 
 
 class SamplingWarning(UserWarning):
@@ -25,6 +25,10 @@ class Verdict:
     """Whether the draws can be trusted, and why. Problems come before information."""
 
     findings: tuple[Finding, ...]
+    #: Whether the run spent many gradients on each effective draw.
+    slow: bool = False
+    #: What the user can run to see the notes, which an ok verdict leaves out when it is printed.
+    for_notes: str = field(default="print(verdict.details)", compare=False)
 
     @property
     def ok(self) -> bool:
@@ -37,15 +41,31 @@ class Verdict:
             return f"Do not trust these draws yet: {counted(problems, 'problem')} found."
         return "No problem was found with these draws."
 
+    @property
+    def details(self) -> str:
+        """The headline and every finding, as text."""
+        return "\n".join([self.headline, *map(_item, self.findings)])
+
     def __repr__(self) -> str:
-        items = (wrapped(f"- {_label(finding)}: {finding.message}", "  ") for finding in self.findings)
-        return "\n".join([self.headline, *items])
+        if not self.ok:
+            return self.details
+        shown = [finding for finding in self.findings if self.slow and finding.kind == "structure"]
+        kinds = list(dict.fromkeys(finding.kind for finding in self.findings if finding not in shown))
+        offer = f" For notes on {joined(kinds)}, run `{self.for_notes}`." if kinds else ""
+        return "\n".join([self.headline + printable(offer), *map(_item, shown)])
 
     def _repr_html_(self) -> str:
-        items = (
+        items = "".join(
             f"<li><b>{_markup(_label(item))}:</b> {_markup(item.message)}</li>" for item in self.findings
         )
-        return f"<div><p><b>{self.headline}</b></p><ul>{''.join(items)}</ul></div>"
+        if not items:
+            return f"<p><b>{self.headline}</b></p>"
+        opening = "<details>" if self.ok and not self.slow else "<details open>"
+        return f"{opening}<summary><b>{self.headline}</b></summary><ul>{items}</ul></details>"
+
+
+def _item(finding: Finding) -> str:
+    return wrapped(f"- {_label(finding)}: {finding.message}", "  ")
 
 
 def _label(finding: Finding) -> str:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from unfunnel.analysis.audience import Phrases
 from unfunnel.analysis.facts import Facts
 from unfunnel.analysis.findings import Finding
 from unfunnel.analysis.stein import standard_error
@@ -18,7 +19,7 @@ from unfunnel.maps.layer import KINDS, Funnel, Problem
 from unfunnel.maps.map import Map
 from unfunnel.store.columns import Columns
 from unfunnel.store.thinned import LEAST_ROWS, Sample, rows_of
-from unfunnel.wording import listed, variable_of
+from unfunnel.wording import variable_of
 
 #: An end of a funnel is this share of the draws.
 _END = 0.2
@@ -81,13 +82,13 @@ def funnel_findings(facts: Facts, sample: Sample, problems: list[Finding]) -> It
         yield _finding(facts, sample, family, ends, straightened, problems)
 
 
-def layer_findings(sample: Sample) -> Iterator[Finding]:
+def layer_findings(say: Phrases, sample: Sample) -> Iterator[Finding]:
     """What the map has to say, other than of funnels."""
     layer = sample.map.searched if sample.map else None
     if layer and (said := layer.describe(rows_of(sample.positions))):
         sets = [[sample.names[i] for i in coordinates] for coordinates in said.coordinates]
         named = tuple(dict.fromkeys(name for names in sets for name in names))
-        yield Finding(layer.name, named, said.template.format(*map(listed, sets)), ok=True)
+        yield Finding(layer.name, named, said.template.format(*map(say.listed, sets)), ok=True)
 
 
 def _straightened(map: Map | None, sample: Sample) -> tuple[Map, list[Funnel]]:
@@ -149,12 +150,13 @@ def _finding(
     missed = {end.name for end in ends if end.missed}
     # Chains that mix badly can pass the test of an end by luck.
     unproven = {end.name for end in ends if problems or not end.reached}
-    first = family[0]
+    first, say = family[0], facts.say
     scales = [sample.names[funnel.scale] for funnel in family]
     children = [sample.names[i] for i in sorted({child for funnel in family for child in funnel.children})]
     locations = [sample.names[i] for i in first.locations]
-    around = f" around {listed(locations)}" if locations and len(family) == 1 else ""
-    sentences = [f"{listed(scales)} set{'' if scales[1:] else 's'} the scale of {listed(children)}{around}."]
+    around = f" around {say.listed(locations)}" if locations and len(family) == 1 else ""
+    verb = "set" if scales[1:] else "sets"
+    sentences = [f"{say.listed(scales)} {verb} the scale of {say.listed(children)}{around}."]
     blamed = {variable_of(name) for problem in problems for name in problem.parameters}
     if straightened and not blamed.isdisjoint(map(variable_of, scales + children)):
         sentences.append("The sampler allowed for this funnel, but the chains did not then mix well in it.")
@@ -163,9 +165,7 @@ def _finding(
         sentences.append("The sampler straightened this funnel.")
     for end in sorted(missed, reverse=True):
         side = "low" if (end == "neck") == (first.exponent < 0) else "high"
-        sentences.append(
-            f"The {end} was not reached, so {side} values of `{variable_of(scales[0])}` are missing."
-        )
+        sentences.append(f"The {end} was not reached, so {side} values of {say.listed(scales)} are missing.")
     if not (missed or unproven):
         sentences.append("The draws reached both its neck and its mouth.")
     elif not (missed or straightened):
@@ -179,25 +179,47 @@ def _finding(
 
 
 def _remedy(facts: Facts, sample: Sample, funnel: Funnel) -> str:
+    say, scale = facts.say, sample.names[funnel.scale]
     child = Counter(variable_of(sample.names[i]) for i in funnel.children).most_common(1)[0][0]
-    opening = "It may help to write" if facts.adaptive else "Use unfunnel's default method, or write"
+    opening = "It may help to" if facts.adaptive else "Use unfunnel's default method, or"
     # A log standard deviation has the power 1, and a log variance one half.
     power = next((usual for usual in (0.5, 1) if abs(abs(funnel.exponent) / 2 / usual - 1) < 0.35), None)
-    name = sample.names[funnel.scale]
-    if power is None:
-        return f"{opening} the model so that the spread of `{child}` does not depend on `{name}`."
-    if funnel.exponent > 0:
-        return f"{opening} the centred form: make the product of `{child}` and its scale the parameter."
-    if _is_unconstrained(facts, name, sample.positions[..., funnel.scale]):
-        width = f"exp({name})" if power == 1 else f"exp({name} / 2)"
+    if say.has_formula:
+        change = f"give `{say.name(scale)}` a firmer prior"
+        if say.language == "bambi" and power and scale.split("[")[0].endswith("_sigma"):
+            change += f", or build the model with `noncentered={funnel.exponent < 0}`"
+    elif power is None:
+        change = f"write the model so that the spread of `{child}` does not depend on `{say.name(scale)}`"
+    elif funnel.exponent > 0:
+        change = f"write the centred form: make the product of `{child}` and its scale the parameter"
     else:
-        width = name if power == 1 else f"sqrt({name})"
+        change = f"write the non-centred form: {_non_centred(facts, sample, funnel, child, power)}"
+    return f"{opening} {change}."
+
+
+def _non_centred(facts: Facts, sample: Sample, funnel: Funnel, child: str, power: float) -> str:
+    language, scale, raw = facts.say.language, sample.names[funnel.scale], f"{child}_raw"
+    entries = [index for index, name in enumerate(sample.names) if variable_of(name) == child]
+    held = facts.columns.variables.get(child)
+    if held is not None and (
+        math.prod(held.shape[2:]) != len(entries)
+        or not _is_unconstrained(facts, sample.names[entries[0]], sample.positions[..., entries[0]])
+    ):
+        return (
+            f"sample `{raw}` with the same constraint as `{child}` and a scale of 1, and compute `{child}` "
+            "from it and the scale"
+        )
+    if language == "numpyro":
+        return f'`numpyro.handlers.reparam(model, {{"{child}": LocScaleReparam(0)}})`'
+    prefix = "pm.math." if language == "pymc" else ""
+    if _is_unconstrained(facts, scale, sample.positions[..., funnel.scale]):
+        width = f"{prefix}exp({scale})" if power == 1 else f"{prefix}exp({scale} / 2)"
+    else:
+        width = scale if power == 1 else f"{prefix}sqrt({scale})"
     places = [sample.names[i] for i in funnel.locations]
     centre = "prior_mean + " if places[1:] else "".join(f"{place} + " for place in places)
-    return (
-        f"{opening} the non-centred form: `{child} = {centre}{width} * {child}_raw`, "
-        f"with `{child}_raw ~ normal(0, 1)`."
-    )
+    priors = {"stan": f"`{raw} ~ normal(0, 1)`", "pymc": f'`{raw} = pm.Normal("{raw}", 0, 1, shape=...)`'}
+    return f"`{child} = {centre}{width} * {raw}`, with {priors.get(language, f'a standard normal `{raw}`')}"
 
 
 def _is_unconstrained(facts: Facts, name: str, coordinates: Floats) -> bool:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import xarray as xr
 
+from unfunnel.analysis.facts import Facts
 from unfunnel.analysis.findings import Finding
 from unfunnel.analysis.precision import ESS_PER_CHAIN, ESS_WANTED
 from unfunnel.estimators.convergence import ess_of_mean
@@ -43,16 +44,16 @@ def weights_of(fit: xr.DataTree) -> list[Weight]:
     return [Weight(*map(float, row)) for row in zip(*figures, strict=True)]
 
 
-def weight_findings(fit: xr.DataTree) -> Iterator[Finding]:
+def weight_findings(facts: Facts) -> Iterator[Finding]:
+    fit, say = facts.fit, facts.say
     if not (weights := weights_of(fit)):
         return
     name, places = landmark(fit)
     shares = joined([f"{each.share:.3f}" for each in weights], most=len(weights))
     message = f"The posterior has {len(weights)} modes, with weights of {shares}"
     if name:
-        message += (
-            f", where `{name}` is near {joined([f'{place:.3g}' for place in places], most=len(places))}"
-        )
+        medians = joined([f"{place:.3g}" for place in places], most=len(places))
+        message += f", where `{say.name(name)}` is near {medians}"
     wanted = min(ESS_WANTED, ESS_PER_CHAIN * Columns(fit).chains)
     # A light mode is visited seldom, so what counts is the error of its weight and not its ESS.
     mixed = max(each.share_error for each in weights) < 0.5 / math.sqrt(wanted)
@@ -61,18 +62,19 @@ def weight_findings(fit: xr.DataTree) -> Iterator[Finding]:
         and (each.share or each.weight < _OVERLAP)
         for each in weights
     )
+    has_labels = say.interface in ("python", "pm.sample")
     if mixed and agree:
         message += (
-            '. The chains jump between them, so pooled estimates are right, and `sample_stats["mode"]` '
-            "labels each draw. A mean over all the modes may lie in none. There may be more: `starts` "
-            "widens the search."
+            ". The chains jump between them, so estimates from all the draws are right, although a mean may "
+            f"lie in no mode. There may be more modes, which {say.keyword('starts', 64)} would search for."
         )
     else:
         by_evidence = joined([f"{each.weight:.3f}" for each in weights], most=len(weights))
         message += (
-            f". The chains jumped between them too seldom to trust those weights: by their evidence they are "
-            f'{by_evidence}. Take more draws, or summarise each mode apart, by `sample_stats["mode"]`.'
+            ". The chains jumped between them too seldom to trust those weights: by their evidence they are "
+            f"{by_evidence}. Raise {say.keyword('draws')}, or summarise each mode apart."
         )
+    message += ' `sample_stats["mode"]` says which mode each draw is in.' * has_labels
     yield Finding("modes", (name,) if name else (), message, ok=mixed and agree)
 
 

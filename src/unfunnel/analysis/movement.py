@@ -11,7 +11,7 @@ from unfunnel.analysis.precision import unkept_batches
 from unfunnel.arrays import Flags, Floats, Integers
 from unfunnel.estimators.convergence import LEAST_DRAWS, screen
 from unfunnel.store.thinned import rows_of
-from unfunnel.wording import chains_listed, joined, listed
+from unfunnel.wording import joined
 
 #: Staying put for this many draws in a row, and for this share of all draws, is being stuck.
 _LONG_STALL = 50
@@ -24,7 +24,7 @@ _PROBES = 4
 
 
 def stuck_findings(facts: Facts) -> Iterator[Finding]:
-    draws, moved = facts.columns.draws, _moves(facts)
+    draws, moved, say = facts.columns.draws, _moves(facts), facts.say
     if moved is not None and not moved.all():
         stalls = _longest_stalls(moved)
         # Among many short chains, some stay put throughout by chance.
@@ -37,15 +37,20 @@ def stuck_findings(facts: Facts) -> Iterator[Finding]:
                 else f"stood still for up to {stalls.max():,} draws"
             )
             names = [facts.columns.name(column) for column in np.flatnonzero(_parameters(facts))]
-            remedy = "The step size is too large there. Warm up for longer, or start elsewhere with `init`."
-            yield Finding("stuck", tuple(names), f"C{chains_listed(stuck)[1:]} {how}. {remedy}")
+            remedy = (
+                f"Give a longer {say.keyword('warmup')}, or start elsewhere with {say.keyword('init')}."
+                if facts.method
+                else "Warm up for longer, or start elsewhere."
+            )
+            message = f"C{say.chains(stuck)[1:]} {how}, because the step size is too large there. {remedy}"
+            yield Finding("stuck", tuple(names), message)
             return
     if draws >= _LONG_STALL and (frozen := _frozen_coordinates(facts)):
         yield Finding(
             "stuck",
             tuple(frozen),
-            f"In some chain, {listed(frozen)} never moved. Either every step was rejected, or the steps are "
-            "too small to change so large a number. Check the starting values and the parameters' scales.",
+            f"In some chain, {say.listed(frozen)} never moved. Either every step was rejected, or the steps "
+            "are too small to change so large a number. Check the starting values and the scales.",
         )
 
 
@@ -89,7 +94,7 @@ def _frozen_coordinates(facts: Facts) -> list[str]:
 
 
 def resonance_findings(facts: Facts) -> Iterator[Finding]:
-    """Orbits of one length can carry a mode round to where it began, or to its mirror image."""
+    """Trajectories of one length can carry a mode round to where it began, or to its mirror image."""
     acceptance, n_steps = facts.statistic("acceptance_rate"), facts.statistic("n_steps")
     if acceptance is None or facts.columns.draws < 2 * LEAST_DRAWS or not acceptance.mean() > 0.5:
         return
@@ -117,9 +122,9 @@ def resonance_findings(facts: Facts) -> Iterator[Finding]:
             yield Finding(
                 "resonance",
                 tuple(names),
-                f"Acceptance is {acceptance.mean():.0%}, yet there is {symptom} {listed(names)}. Each orbit "
-                f"makes a {cause}. Vary the step size with `jitter`, change `n_steps`, "
-                "or use the default method.",
+                f"Acceptance is {acceptance.mean():.0%}, yet there is {symptom} {facts.say.listed(names)}. "
+                f"Each trajectory makes a {cause}. Vary the step size with {facts.say.keyword('jitter')}, "
+                f"change {facts.say.keyword('n_steps')}, or use unfunnel's default method.",
             )
 
 
@@ -132,7 +137,7 @@ def _persistence(block: Floats) -> Floats:
 
 
 def _turning_coordinates(facts: Facts) -> set[str]:
-    """Coordinates that an orbit has time to carry half way round, so are not just taking short steps."""
+    """Coordinates that a trajectory has time to carry half way round, so are not just taking short steps."""
     step_size, n_steps, sample = (
         facts.statistic("step_size"),
         facts.statistic("n_steps"),
@@ -160,13 +165,15 @@ def modes_findings(facts: Facts) -> Iterator[Finding]:
     if divided:
         names = tuple(columns.name(apart[i]) for i in divided)
         first, groups = next(iter(divided.items()))
-        places = [f"{np.median(draws[group, :, first]):.3g} ({chains_listed(group)})" for group in groups]
+        say = facts.say
+        places = [f"{np.median(draws[group, :, first]):.3g} ({say.chains(group)})" for group in groups]
         yield Finding(
             "modes",
             names,
-            f"The chains have settled in {len(groups)} separate modes, with `{names[0]}` near "
-            f"{joined(places)}. How many chains a mode drew says nothing of its mass, so pooled estimates "
-            "are wrong. Summarise each mode apart, or rule out the extra ones with an ordering or a prior.",
+            f"The chains have settled in {len(groups)} separate modes, with `{say.name(names[0])}` near "
+            f"{joined(places)}. The number of chains in a mode says nothing of its mass, so estimates from "
+            "all the draws are wrong. Summarise each mode apart, or rule out the extra ones with "
+            f"{say.remodel('an ordering or a prior', 'a prior')}.",
         )
 
 

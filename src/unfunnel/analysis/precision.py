@@ -13,7 +13,7 @@ from unfunnel.analysis.summary import superchains_of
 from unfunnel.arrays import Floats
 from unfunnel.estimators.convergence import LEAST_DRAWS, mixing, nested_rhat_of_moments
 from unfunnel.store.columns import BLOCK_VALUES, group
-from unfunnel.wording import counted, listed, variable_of
+from unfunnel.wording import counted, variable_of
 
 ESS_PER_CHAIN = 100
 ESS_WANTED = 400
@@ -50,45 +50,51 @@ def precision_findings(facts: Facts) -> Iterator[Finding]:
     wanted = min(ESS_WANTED, ESS_PER_CHAIN * chains)
     kept = _nested_figures(facts, superchains) if superchains else _ranked_figures(facts, wanted)
     scarce: list[tuple[float, str]] = []
-    apart: list[tuple[float, str]] = []
+    apart: list[tuple[float, float, str]] = []
     judged = False
     for figures in (kept, *_batch_figures(facts, superchains)):
         judged |= not np.isnan(figures.ess).all()
         scarce += [(figures.ess[i], figures.name(i)) for i in np.flatnonzero(figures.ess < wanted).tolist()]
-        too_high = np.flatnonzero(figures.rhat > _rhat_limits(figures, wanted))
-        apart += [(figures.rhat[i], figures.name(i)) for i in too_high.tolist()]
+        limits = _rhat_limits(figures, wanted)
+        too_high = np.flatnonzero(figures.rhat > limits)
+        apart += [(figures.rhat[i], limits[i], figures.name(i)) for i in too_high.tolist()]
     if not judged:
         message = "No variable both varies and is finite in every draw, so nothing could be checked."
         yield Finding("low_ess", (), f"{message} Look for NaN in the draws, and keep some parameters.")
     if apart:
-        yield _rhat_finding(sorted(apart, reverse=True), chains, bool(superchains))
+        yield _rhat_finding(facts, sorted(apart, reverse=True), bool(superchains))
     if scarce:
-        yield _ess_finding(sorted(scarce), wanted, chains * draws)
+        yield _ess_finding(facts, sorted(scarce), wanted)
 
 
-def _rhat_finding(apart: list[tuple[float, str]], chains: int, nested: bool) -> Finding:
-    names = tuple(name for _, name in apart)
+def _rhat_finding(facts: Facts, apart: list[tuple[float, float, str]], nested: bool) -> Finding:
+    names, (rhat, limit, worst), say = tuple(name for *_, name in apart), apart[0], facts.say
+    # Enough digits to show that the figure is past its limit.
+    digits = next((count for count in range(3, 6) if round(rhat, count) > round(limit, count)), 6)
+    remedy = f"Raise {say.keyword('warmup')} and {say.keyword('draws')}." if facts.method else "Run longer."
     return Finding(
         "rhat",
         names,
-        f"The {'chains' if chains > 1 else 'halves of the chain'} disagree about {listed(names)}: "
-        f"{'nested ' * nested}R-hat is {apart[0][0]:.4g} for `{names[0]}`, where it should be near 1. "
-        "They have not converged. Give them a longer `warmup` and more `draws`.",
+        f"The {'chains' if facts.columns.chains > 1 else 'halves of the chain'} disagree about "
+        f"{say.listed(names)}, so they have not converged. The {'nested ' * nested}R-hat of "
+        f"`{say.name(worst)}` is {rhat:.{digits}f}, and the limit for a run of this size is "
+        f"{limit:.{digits}f}. {remedy}",
     )
 
 
-def _ess_finding(scarce: list[tuple[float, str]], wanted: int, total: int) -> Finding:
-    names, least = tuple(name for _, name in scarce), scarce[0][0]
-    remedy = (
-        f"Take about {math.ceil(1.5 * wanted / least)} times as many draws."
-        if least >= min(total / 10, ESS_PER_CHAIN / 2)
-        else "More draws may not be enough: the chains barely move through the posterior."
-    )
+def _ess_finding(facts: Facts, scarce: list[tuple[float, str]], wanted: int) -> Finding:
+    names, least, say = tuple(name for _, name in scarce), scarce[0][0], facts.say
+    total = facts.columns.chains * facts.columns.draws
+    if least >= min(total / 10, ESS_PER_CHAIN / 2):
+        remedy = f"Take about {math.ceil(1.5 * wanted / least)} times as many draws"
+        remedy += f", or set {say.keyword('until_ess', wanted)}." if facts.method else "."
+    else:
+        remedy = "The chains barely move through the posterior, so more draws may not be enough."
     return Finding(
         "low_ess",
         names,
-        f"The effective sample size is under {wanted} for {listed(names)}. The {total:,} draws of "
-        f"`{names[0]}` are worth only {int(least)} independent ones. {remedy}",
+        f"The effective sample size is under {wanted} for {say.listed(names)}. The {total:,} draws of "
+        f"`{say.name(names[0])}` are worth only {int(least)} independent ones. {remedy}",
     )
 
 

@@ -4,10 +4,10 @@ from collections.abc import Collection, Iterator
 
 import numpy as np
 
+from unfunnel.analysis.audience import Phrases
 from unfunnel.analysis.findings import Finding
 from unfunnel.arrays import Floats
 from unfunnel.store.thinned import Sample, rows_of
-from unfunnel.wording import listed
 
 #: A ridge leaves a coordinate less than this share of its variance, once the others are known.
 UNEXPLAINED = 0.015
@@ -19,7 +19,7 @@ _IF_PLAIN = "If they matter one by one, centre the predictors, drop a redundant 
 _IF_PENALISED = "That is usual with a spline or a group effect. Read the effect that they make up together."
 
 
-def ridge_findings(sample: Sample, penalised: Collection[str]) -> Iterator[Finding]:
+def ridge_findings(say: Phrases, sample: Sample, penalised: Collection[str]) -> Iterator[Finding]:
     """`penalised` names the coordinates whose scale the model learns, and those scales."""
     positions, gradients = rows_of(sample.positions), rows_of(sample.gradients)
     room = min(_MOST_CANDIDATES, len(positions) // _ROWS_PER_CANDIDATE)
@@ -57,7 +57,7 @@ def ridge_findings(sample: Sample, penalised: Collection[str]) -> Iterator[Findi
             names = tuple(sample.names[i] for i in candidates[members][order])
             advice = _IF_PLAIN if set(names).isdisjoint(penalised) else _IF_PENALISED
             yield _finding(
-                names, (weights / sds[members])[order], np.abs(weights).max() / across.std(), advice
+                say, names, (weights / sds[members])[order], np.abs(weights).max() / across.std(), advice
             )
 
 
@@ -75,12 +75,14 @@ def _explain(moments: Floats, target: int) -> list[int]:
     return members
 
 
-def _finding(names: tuple[str, ...], coefficients: Floats, narrowing: float, advice: str) -> Finding:
+def _finding(
+    say: Phrases, names: tuple[str, ...], coefficients: Floats, narrowing: float, advice: str
+) -> Finding:
     ratios = coefficients / coefficients[0]
     units = np.abs(np.abs(ratios) - 1) < 0.05
     terms = [
         ("- " if ratio < 0 else "+ ") + (name if unit else f"{float(f'{abs(ratio):.3g}'):g} * {name}")
-        for name, ratio, unit in zip(names, ratios, units, strict=True)
+        for name, ratio, unit in zip(map(say.name, names), ratios, units, strict=True)
     ]
     formula = " ".join(terms if len(terms) <= 5 else [*terms[:4], "+ ..."])[2:]
     word = "the combination"
@@ -89,7 +91,7 @@ def _finding(names: tuple[str, ...], coefficients: Floats, narrowing: float, adv
     return Finding(
         "unidentified",
         names,
-        f"{listed(names)} are identified only through {word} `{formula}` on the unconstrained scale, which "
-        f"is known {narrowing:,.0f} times more closely than they are. {advice}",
+        f"{say.listed(names)} are identified only through {word} `{formula}` on the unconstrained scale, "
+        f"which is known {narrowing:,.0f} times more closely than they are. {advice}",
         ok=True,
     )

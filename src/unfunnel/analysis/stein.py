@@ -12,11 +12,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from unfunnel.analysis.audience import Phrases
 from unfunnel.analysis.findings import Finding
 from unfunnel.arrays import Floats
 from unfunnel.estimators.convergence import ess_of_mean
 from unfunnel.store.thinned import LEAST_ROWS, Sample
-from unfunnel.wording import listed, variable_of
+from unfunnel.wording import variable_of
 
 #: The chance that noise alone makes a run's draws look biased.
 FALSE_ALARMS = 1e-5
@@ -32,7 +33,7 @@ def standard_error(terms: Floats, least_variance: float = 0.0) -> float:
     return math.sqrt(max(terms.var(), least_variance) / size)
 
 
-def bias_findings(sample: Sample) -> Iterator[Finding]:
+def bias_findings(say: Phrases, sample: Sample) -> Iterator[Finding]:
     """Test each whitened coordinate's location (`E[g] = 0`) and spread (`E[z·g] = −1`).
 
     A large model keeps few draws, which show only a gross flaw in one coordinate. So each variable's
@@ -62,8 +63,8 @@ def bias_findings(sample: Sample) -> Iterator[Finding]:
         yield Finding(
             "bias",
             names,
-            f"The draws of {listed(names)} do not fit the model's density: an average of its gradient that "
-            f"must be zero is {scores.max():.0f} standard errors from it. The chains may all miss "
+            f"The draws of {say.listed(names)} do not fit the model's density: an average of its gradient "
+            f"that must be zero is {scores.max():.0f} standard errors from it. The chains may all miss "
             "the same region, or come from another model or other data. A jump or an undeclared bound in "
             "the density has the same effect.",
         )

@@ -8,7 +8,6 @@ from unfunnel.analysis.facts import Facts
 from unfunnel.analysis.findings import Finding
 from unfunnel.estimators.pareto import pareto_k
 from unfunnel.store.thinned import rows_of
-from unfunnel.wording import listed
 
 #: From 0.25 a square has no variance, so a standard deviation has no standard error.
 HEAVY_K = 0.3
@@ -19,7 +18,9 @@ _LEAST_DRAWS = 200
 
 
 def heavy_tail_findings(facts: Facts) -> Iterator[Finding]:
-    columns, weight = facts.columns, facts.screen.tail_weight
+    columns = facts.columns
+    # brms adds the log of the prior to every model, and nobody reports its mean.
+    weight = np.where(columns.belong_to(["lprior"]), np.nan, facts.screen.tail_weight)
     suspects = np.argsort(-weight)[: min(_MOST_FITTED, np.count_nonzero(weight > _SUSPECT_WEIGHT))]
     if not suspects.size or columns.chains * columns.draws < _LEAST_DRAWS:
         return
@@ -32,9 +33,9 @@ def heavy_tail_findings(facts: Facts) -> Iterator[Finding]:
         yield Finding(
             "heavy_tail",
             names,
-            f"The tails of {listed(names)}{others} are heavy: Pareto k is {shapes[worst]:.2f} for "
-            f"`{columns.name(worst)}`, and {2 * shapes[worst]:.2f} for its square. Past 0.5, even "
-            "independent draws estimate a mean badly, and its standard error is itself unreliable. "
+            f"The tails of {facts.say.listed(names)}{others} are heavy. Pareto k is {shapes[worst]:.2f} for "
+            f"`{facts.say.name(columns.name(worst))}`, and {2 * shapes[worst]:.2f} for its square. Past 0.5, "
+            "even independent draws estimate a mean badly, and its standard error is unreliable. "
             "Report quantiles, not means and standard deviations.",
             ok=True,
         )

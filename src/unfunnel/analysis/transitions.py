@@ -12,18 +12,19 @@ from unfunnel.store.thinned import Sample, rows_of
 
 #: With refinement, a step fails only where a 256th of it would, so a stray failure is no sign of a neck.
 _TOLERATED_DIVERGENCES = 0.001
-#: An orbit also fails where it runs into a far narrower mode, which the jumps reach all the same.
+#: A trajectory also fails where it runs into a far narrower mode, which the jumps reach all the same.
 _TOLERATED_AMONG_MODES = 0.01
 _DEEP_SHARE = 0.01
 LEAST_BFMI = 0.3
 _BFMI_DRAWS = 100
+_FIRMER_PRIORS = "Give the parameters involved firmer priors, or simplify the formula."
 
 
 def divergence_findings(facts: Facts) -> Iterator[Finding]:
     diverging = facts.statistic("diverging")
     if diverging is None or not (count := np.count_nonzero(diverging)):
         return
-    names, where = _where_they_start(facts.sample)
+    names, where = _where_they_start(facts)
     probed = facts.notes.get("probed")
     tolerated = (
         _TOLERATED_AMONG_MODES if probed and facts.statistic("mode") is not None else _TOLERATED_DIVERGENCES
@@ -33,13 +34,13 @@ def divergence_findings(facts: Facts) -> Iterator[Finding]:
         meaning = probed or "They are few, but nothing has checked whether mass lies behind them."
     elif facts.adaptive:
         meaning = (
-            "Even refined steps failed there, so the posterior has a wall or a region too sharp to enter, "
-            "and the draws may miss it. Declare any bound as a constraint, or reparameterise."
-        )
+            "Even much shorter steps failed there, so the posterior has a wall or a region too sharp to "
+            "enter, and the draws may miss it. "
+        ) + facts.say.remodel("Declare any bound as a constraint, or reparameterise.", _FIRMER_PRIORS)
     else:
         meaning = (
-            "The step is too long for the curvature there, so the draws may miss that region. "
-            "Use unfunnel's default method, which refines such steps, or reparameterise."
+            "The step is too long for the curvature there, so the draws may miss that region. Use unfunnel's "
+            f"default method, which shortens such steps{facts.say.remodel(', or reparameterise', '')}."
         )
     message = f"{count:,} of {diverging.size:,} transitions diverged{where}. {meaning}"
     yield Finding("divergences", names, message, ok=bool(harmless))
@@ -50,7 +51,8 @@ def divergence_ranks(sample: Sample) -> Floats:
     return (rows_of(sample.positions) < np.median(sample.divergence_starts, axis=0)).mean(axis=0)
 
 
-def _where_they_start(sample: Sample | None) -> tuple[tuple[str, ...], str]:
+def _where_they_start(facts: Facts) -> tuple[tuple[str, ...], str]:
+    sample = facts.sample
     if sample is None or not (len(sample.divergence_starts) and sample.positions.size):
         return (), ""
     ranks = divergence_ranks(sample)
@@ -61,7 +63,8 @@ def _where_they_start(sample: Sample | None) -> tuple[tuple[str, ...], str]:
         return (), ""
     name, side = sample.names[index], "low" if ranks[index] < 0.5 else "high"
     percent = max(1, math.ceil(100 * share))
-    return (name,), f", starting where `{name}` is {side} (half of them in its {side}est {percent}%)"
+    where = f"where `{facts.say.name(name)}` is {side} (half of them in its {side}est {percent}%)"
+    return (name,), f", starting {where}"
 
 
 def depth_findings(facts: Facts) -> Iterator[Finding]:
@@ -70,8 +73,8 @@ def depth_findings(facts: Facts) -> Iterator[Finding]:
         yield Finding(
             "tree_depth",
             (),
-            f"{np.mean(reached != 0):.0%} of the orbits were cut off at the greatest tree depth. That costs "
-            "time but adds no bias. Some direction is far wider than the step size can cross.",
+            f"{np.mean(reached != 0):.0%} of the trajectories were cut off at the greatest tree depth, "
+            "because some direction is very wide for the step size. That costs time but adds no bias.",
             ok=True,
         )
 
@@ -88,5 +91,5 @@ def energy_findings(facts: Facts) -> Iterator[Finding]:
             (),
             f"E-BFMI is under {LEAST_BFMI} in {low.size} of {bfmi.size} chains, down to {low.min():.2g}. "
             "Fresh momentum changes the energy too little to reach the tails, as happens in a funnel or "
-            "with heavy tails. Reparameterise the model.",
+            f"with heavy tails. {facts.say.remodel('Reparameterise the model.', _FIRMER_PRIORS)}",
         )

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 import xarray as xr
 
+from unfunnel.analysis.audience import PYTHON, Audience
 from unfunnel.analysis.facts import Facts, gather
 from unfunnel.analysis.findings import Finding, Verdict
 from unfunnel.analysis.funnels import funnel_findings, layer_findings
@@ -23,7 +24,15 @@ from unfunnel.store.columns import as_tree
 from unfunnel.wording import counted
 
 #: Any other note of a run is a problem.
-_HARMLESS_NOTES = ("restart", "refinement", "rejections", "simulated", "relabelling")
+_HARMLESS_NOTES = ("restart", "refinement", "rejections", "simulated", "relabelling", "structure")
+#: What the author of a formula can do, in place of a note's advice on the model's code.
+_FORMULA_ADVICE = {
+    "hidden_mass": "A firmer prior on that parameter may also help.",
+    "relabelling": "To give it one, give the components different priors.",
+    "exchangeable": "To give it one, give the components different priors.",
+}
+#: A run is slow past this many gradients for each effective draw. An easy posterior takes a tenth of it.
+_SLOW = 50
 
 
 def diagnose(fit: xr.DataTree, model: Model | None = None) -> Verdict:
@@ -32,16 +41,21 @@ def diagnose(fit: xr.DataTree, model: Model | None = None) -> Verdict:
     A result of `unfunnel.sample` needs no model. Another sampler's needs it for the checks that use
     gradients: funnels, unidentified directions and bias. Draws that do not fit it are refused.
     """
-    return diagnose_on_cores(as_tree(fit), model, None)
+    return verdict_for(PYTHON, as_tree(fit), model)
 
 
-def diagnose_on_cores(fit: xr.DataTree, model: Model | None, cores: int | None) -> Verdict:
-    """`diagnose` on at most this many threads, or with None on all that the process may use."""
+def verdict_for(
+    audience: Audience, fit: xr.DataTree, model: Model | None = None, cores: int | None = None
+) -> Verdict:
+    """`diagnose` in the words of this audience, on at most `cores` threads."""
     # A figure that does not exist is NaN, which passes no threshold.
     with np.errstate(all="ignore"), on_cores(cores):
-        facts = gather(fit, model)
+        facts = gather(fit, model, audience)
         resonance = list(resonance_findings(facts))
-        causes = resonance or [*stuck_findings(facts), *(list(weight_findings(fit)) or modes_findings(facts))]
+        causes = resonance or [
+            *stuck_findings(facts),
+            *(list(weight_findings(facts)) or modes_findings(facts)),
+        ]
         symptoms = [
             *divergence_findings(facts),
             *precision_findings(facts),
@@ -50,7 +64,16 @@ def diagnose_on_cores(fit: xr.DataTree, model: Model | None, cores: int | None) 
         ]
         geometry = _geometry_findings(facts, [each for each in (*causes, *symptoms) if not each.ok])
         findings = [*_run_findings(facts), *causes, *geometry, *symptoms, *heavy_tail_findings(facts)]
-    return Verdict(tuple(sorted(findings, key=lambda finding: finding.ok)))
+    named = (
+        dataclasses.replace(each, parameters=tuple(dict.fromkeys(map(facts.say.name, each.parameters))))
+        for each in sorted(findings, key=lambda finding: finding.ok)
+    )
+    return Verdict(tuple(named), _was_slow(facts), facts.say.for_notes)
+
+
+def _was_slow(facts: Facts) -> bool:
+    least = np.fmin.reduce(facts.screen.mixing.ess, initial=np.inf)
+    return facts.method is not None and bool(facts.fit.attrs.get("n_gradients", 0) > _SLOW * least)
 
 
 def _run_findings(facts: Facts) -> Iterator[Finding]:
@@ -62,12 +85,13 @@ def _run_findings(facts: Facts) -> Iterator[Finding]:
             "partial", f"The run ended early, with {counted(facts.columns.draws, 'draw')} a chain."
         )
     for kind, text in notes.items():
-        yield Finding(kind, (), text, ok=kind in _HARMLESS_NOTES)
+        advice = facts.say.remodel("", _FORMULA_ADVICE.get(kind, ""))
+        yield Finding(kind, (), f"{facts.say.note(text)} {advice}".strip(), ok=kind in _HARMLESS_NOTES)
 
 
 def _geometry_findings(facts: Facts, problems: list[Finding]) -> Iterator[Finding]:
     if facts.sample is None:
-        message = "These draws hold no gradients. Give the model too, to look for funnels, ridges and bias."
+        message = "Funnels, ridges and bias were not looked for, since that needs the model. Give it too."
         if not any(finding.kind == "simulated" for finding in _run_findings(facts)):
             yield Finding("no_model", (), message, ok=True)
         return
@@ -77,12 +101,13 @@ def _geometry_findings(facts: Facts, problems: list[Finding]) -> Iterator[Findin
         return
     if facts.statistic("mode") is not None:
         # Funnels and ridges belong to one mode, and the map to one mode's draws.
-        yield from () if problems else bias_findings(dataclasses.replace(facts.sample, map=None))
+        yield from () if problems else bias_findings(facts.say, dataclasses.replace(facts.sample, map=None))
         return
     funnels = list(funnel_findings(facts, facts.sample, problems))
     yield from funnels
-    yield from layer_findings(facts.sample)
-    yield from ridge_findings(facts.sample, {name for funnel in funnels for name in funnel.parameters})
+    yield from layer_findings(facts.say, facts.sample)
+    penalised = {name for funnel in funnels for name in funnel.parameters}
+    yield from ridge_findings(facts.say, facts.sample, penalised)
     # Any trouble breaks Stein's identity too, so it is news only when all else is well.
     if not problems and all(funnel.ok for funnel in funnels):
-        yield from bias_findings(facts.sample)
+        yield from bias_findings(facts.say, facts.sample)

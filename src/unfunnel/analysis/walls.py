@@ -10,12 +10,19 @@ from unfunnel.analysis.stein import standard_error
 from unfunnel.store.columns import json_attribute
 from unfunnel.store.thinned import LEAST_ROWS, rows_of
 from unfunnel.warmup.orbits import REFINED_NUTS
-from unfunnel.wording import listed
 
 # Overflow in a far tail ends fewer of the transitions than this.
 _LEAST_SHARE = 0.01
 # The standard errors by which a coordinate's gradient must show the wall.
 _CLEAR = 4.0
+_BY_PRIOR = "Give the parameter a prior that ends at that bound, such as "
+_HOW_TO_DECLARE = {
+    "stan": "Declare the bound on the parameter, as in `real<lower=0>`.",
+    "brms": "Declare the bound with `lb` or `ub` in the parameter's `prior`.",
+    "pymc": _BY_PRIOR + "`pm.HalfNormal` or `pm.Truncated`.",
+    "bambi": _BY_PRIOR + '`bmb.Prior("TruncatedNormal", ...)`.',
+    "numpyro": _BY_PRIOR + "`dist.HalfNormal` or `dist.TruncatedNormal`.",
+}
 
 
 def wall_findings(facts: Facts) -> Iterator[Finding]:
@@ -39,9 +46,9 @@ def wall_findings(facts: Facts) -> Iterator[Finding]:
         if terms[..., index].mean() > _CLEAR * standard_error(terms[..., index]):
             found[sample.names[index]] = None
     if found:
+        remedy = _HOW_TO_DECLARE.get(facts.say.language, "Declare the bound with the model's `bounds`.")
         text = (
-            f"There is an undeclared bound on {listed(list(found))}: the density ends at a wall, which "
-            f"{at_wall.mean():.0%} of the transitions ran into. That makes sampling slow. Declare the bound "
-            "on the parameter, to match the support of its distribution."
+            f"There is an undeclared bound on {facts.say.listed(found)}: the density ends at a wall, which "
+            f"{at_wall.mean():.0%} of the transitions ran into. That makes sampling slow. {remedy}"
         )
         yield Finding("bound", tuple(found), text)

@@ -13,6 +13,8 @@ from unfunnel.models.calling import BROKEN, OK, Density, call_density
 
 START_RADIUS = 2.0  # as Stan has it
 
+Language = Literal["stan", "brms", "pymc", "bambi", "numpyro", "function"]
+
 
 class Variable(NamedTuple):
     """A named value. `dims` has one name for each axis of `shape`."""
@@ -70,6 +72,8 @@ class Model(ABC):
     data: Mapping[str, NDArray[Any]]
     #: The variables that `generate` can draw anew.
     predictable: Sequence[Variable] = ()
+    #: What the model is written in, which decides the advice that its author can follow.
+    language: Language = "function"
     #: The index of a vector's first entry in this front end's own spelling.
     first_index: int = 0
     #: Whether the density needs the GIL, in which case more threads only contend.

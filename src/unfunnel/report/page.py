@@ -8,6 +8,7 @@ from collections.abc import Iterator
 import numpy as np
 import xarray as xr
 
+from unfunnel.analysis.audience import Phrases
 from unfunnel.analysis.findings import Verdict
 from unfunnel.analysis.funnels import funnels_of
 from unfunnel.analysis.geometry import Curvature, geometry
@@ -43,7 +44,9 @@ def page(fit: xr.DataTree, verdict: Verdict, model: Model | None, unread: list[s
             "Modes": list(_modes(fit)),
             "Pictures": missing,
             "Funnels": [pictures.funnel(sample, each) for each in funnels] if pictures and sample else [],
-            "Curvature": list(_curvature(fit, model, _along(verdict, sample, scales), pictures)),
+            "Curvature": list(
+                _curvature(fit, model, _along(Phrases(fit), verdict, sample, scales), pictures)
+            ),
             "Chains": list(_chains(fit, scales, pictures)) if pictures else [],
             "Warm-up": list(_warm_up(fit, pictures)),
             "The run": list(_settings(fit)),
@@ -98,13 +101,13 @@ def _modes(fit: xr.DataTree) -> Iterator[str]:
         yield markup.table(headings, rows, "numbers")
 
 
-def _along(verdict: Verdict, sample: Sample | None, scales: list[str]) -> str | None:
+def _along(say: Phrases, verdict: Verdict, sample: Sample | None, scales: list[str]) -> str | None:
     """The coordinate most worth following: a funnel's scale, or else one that the verdict names."""
     if sample is None:
         return None
     named = (name for finding in verdict.findings for name in finding.parameters)
-    coordinates = set(sample.names)
-    return next(name for name in (*scales, *named, sample.names[0]) if name in coordinates)
+    coordinates = {say.name(name): name for name in sample.names}
+    return [*scales, *(coordinates[name] for name in named if name in coordinates), sample.names[0]][0]
 
 
 def _curvature(

@@ -96,6 +96,7 @@ def model_attrs(model: Model, kept: Sequence[Variable]) -> dict[str, Any]:
         "model": model.name,
         "parameters": json.dumps([variable.name for variable in kept if variable.role == "parameter"]),
         "first_index": model.first_index,
+        "language": model.language,
     }
 
 

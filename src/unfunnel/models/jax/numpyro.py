@@ -46,6 +46,8 @@ Arrays = dict[str, NDArray[Any]]
 class NumpyroModel(JaxModel):
     """`responses` are the sites that other data observed, and `labels` the coords of those data."""
 
+    language = "numpyro"
+
     def __init__(
         self,
         function: Callable[..., Any],

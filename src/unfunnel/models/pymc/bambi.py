@@ -40,6 +40,8 @@ def likelihood_parameters(spec: Any) -> list[str]:
 
 
 class BambiModel(PymcModel):
+    language = "bambi"
+
     def __init__(
         self, source: Source, data: Data, labels: Coords, centres: Centres, left_out: list[str]
     ) -> None:

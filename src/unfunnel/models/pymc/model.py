@@ -12,7 +12,7 @@ from pytensor.graph import ancestors
 
 from unfunnel.arrays import Floats
 from unfunnel.errors import InputError
-from unfunnel.models.contract import Evaluator, Generated, Model, Variable
+from unfunnel.models.contract import Evaluator, Generated, Language, Model, Variable
 from unfunnel.models.digests import behaviour_digest
 from unfunnel.models.evaluators import CallbackEvaluator
 from unfunnel.models.flat import slices_of
@@ -28,6 +28,8 @@ _JITTER = 1.0  # as `pm.sample` has it
 
 class PymcModel(Model):
     """`labels` are those that may still fit, and `coords` those that must. `program` may serve these data."""
+
+    language: Language = "pymc"
 
     def __init__(
         self,

@@ -65,6 +65,7 @@ class _StanEvaluator(Evaluator):
 class StanModel(Model):
     """A model that BridgeStan's interface serves. Where `program` is None, its text is not known."""
 
+    language = "stan"
     first_index = 1
     may_have_wrong_gradient = False
 
