@@ -73,7 +73,8 @@ def seconds_a_gradient(model: Any) -> float:
 
 def same_bits(first: xr.DataTree, second: xr.DataTree) -> bool:
     groups = set(first.children) | set(second.children)
-    return first.attrs == second.attrs and all(first[name].identical(second[name]) for name in groups)
+    untimed = [fit.attrs | {"sampling_time": 0} for fit in (first, second)]
+    return untimed[0] == untimed[1] and all(first[name].equals(second[name]) for name in groups)
 
 
 def run_to_be_killed(model: Any, folder: Path, began: Any) -> None:

@@ -26,6 +26,7 @@ from unfunnel.run.starting import find_start, read_earlier
 from unfunnel.store.folder.layout import Folder
 from unfunnel.store.settings import Engine, Init, Request, checked_settings, inits_for, kept_variables
 from unfunnel.store.state import Start
+from unfunnel.store.tree import timed
 from unfunnel.warmup.methods import HMC, NUTS
 from unfunnel.warmup.modes.search import USUAL_STARTS
 
@@ -179,13 +180,13 @@ def perform(model: Model, request: Request, stop: Stop) -> xr.DataTree:
         model.dim, settings.chains, size if request.store is None else 0, settings.engine == "native"
     )
     check_executor(request.executor)
+    stop.allow(settings.max_seconds)
     if not model.dim:
-        return simulate(model, settings, kept, request)
+        return timed(simulate(model, settings, kept, request), stop.elapsed)
     inits = inits_for(request.init, settings.chains)
     earlier = None if request.tuning is None else read_earlier(request.tuning, model, settings.chains)
     if settings.searches and not settings.starts and "modes" in getattr(request.tuning, "children", ()):
         settings = dataclasses.replace(settings, starts=USUAL_STARTS)
-    stop.allow(settings.max_seconds)
     if settings.engine == "jax":
         from unfunnel.run.in_lockstep import drive_in_lockstep
 

@@ -28,8 +28,16 @@ def standard_normal(x):
     return -0.5 * x @ x, -x
 
 
+def untimed(fit):
+    fit = fit.copy()
+    for node in fit.subtree:
+        node.attrs.pop("sampling_time", None)
+    return fit
+
+
 def assert_same(first, second):
     """The same bits in all that both results have, which for a stored run is all but `batches`."""
+    first, second = untimed(first), untimed(second)
     assert first.attrs == second.attrs
     assert set(first.children) ^ set(second.children) <= {"batches"}
     for name in set(first.children) & set(second.children):
@@ -39,6 +47,7 @@ def assert_same(first, second):
 
 
 def assert_prefix(short, long):
+    short, long = untimed(short), untimed(long)
     for name in ("posterior", "sample_stats"):
         cut = long[name].to_dataset().isel(draw=slice(short["posterior"].sizes["draw"]))
         xr.testing.assert_identical(short[name].to_dataset(), cut)

@@ -115,7 +115,7 @@ def test_a_program_with_no_parameters_is_simulated(tmp_path, monkeypatch):
     assert kstest(fit.posterior["x"].values.ravel(), norm(3, 1).cdf).pvalue > 1e-4
     assert len(np.unique(fit.posterior["x"])) == 4000
     assert [(finding.kind, finding.ok) for finding in uf.diagnose(fit).findings] == [("simulated", True)]
-    xr.testing.assert_identical(fit, uf.sample(model, seed=1))
+    xr.testing.assert_equal(fit, uf.sample(model, seed=1))
     with pytest.raises(uf.UnfunnelError, match="Leave out `store`"):
         uf.sample(model, store=tmp_path / "run")
 

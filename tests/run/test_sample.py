@@ -3,6 +3,7 @@
 import json
 import os
 import sys
+import time
 import tracemalloc
 import types
 import warnings
@@ -17,6 +18,7 @@ import unfunnel as uf
 from unfunnel.run import limits
 from unfunnel.store import batches
 from unfunnel.store.settings import thread_count
+from unfunnel.store.thinned import thinned_sample
 
 pytestmark = QUIET
 
@@ -73,9 +75,29 @@ def test_every_gradient_is_counted():
 def test_the_thinned_sample_is_of_the_draws_that_it_names():
     fit = uf.sample(uf.targets.normal([1.0, 2.0]), 2000, seed=1)
     kept = fit["unconstrained"]
-    assert 200 <= kept.sizes["draw"] <= 600
+    assert 200 <= kept.sizes["thinned_draw"] <= 600
     np.testing.assert_array_equal(kept["position"], fit["posterior"]["x"].sel(draw=kept["draw"]))
     np.testing.assert_allclose(kept["gradient"], -kept["position"] / np.array([1.0, 4.0]))
+
+
+def test_any_one_draw_can_be_picked():
+    fit = uf.sample(simplex(), seed=1, var_names=["shift"])
+    shift = fit.posterior["shift"].values
+    assert fit.sel(chain=0, draw=0).posterior["shift"] == shift[0, 0]
+    np.testing.assert_array_equal(fit.isel(draw=900).posterior["shift"], shift[:, 900])
+
+
+def test_draws_cut_from_a_result_are_cut_from_its_sample():
+    fit = uf.sample(uf.targets.normal([1.0, 2.0]), seed=1)
+    late = thinned_sample(fit.sel(draw=slice(600, None)))
+    np.testing.assert_array_equal(late.positions, fit.posterior["x"][:, 602::3])
+
+
+def test_the_time_of_a_run_is_where_pymc_keeps_it():
+    began = time.monotonic()
+    fit = uf.sample(simplex(), 20, seed=1)
+    assert 0 < fit.attrs["sampling_time"] < time.monotonic() - began
+    assert fit.posterior.sampling_time == fit.sample_stats.sampling_time == fit.attrs["sampling_time"]
 
 
 @pytest.mark.parametrize("draws", [1, 16, 17, 100, 1000])

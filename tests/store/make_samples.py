@@ -10,7 +10,7 @@ from pathlib import Path
 
 import unfunnel as uf
 from unfunnel.store.folder.layout import FOLDER_VERSION
-from unfunnel.store.tree import FORMAT_VERSION
+from unfunnel.store.versions import FORMAT_VERSION
 
 DRAWS = 20
 HERE = Path(__file__).parent

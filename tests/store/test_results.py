@@ -12,6 +12,7 @@ import xarray as xr
 import unfunnel as uf
 from unfunnel.errors import InputError, RunError
 from unfunnel.store.thinned import thinned_sample
+from unfunnel.store.tree_files import write_netcdf, write_zarr
 
 VERSION_1 = Path(__file__).with_name("version_1")
 
@@ -33,11 +34,11 @@ def path(request, tmp_path):
     return tmp_path / f"résultat [1]{request.param}"
 
 
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("version", [1, 2, 3])
 def test_each_version_opens_whole(version):
     fit = uf.load(VERSION_1.with_name(f"version_{version}") / "schools.nc")
     assert set(fit.children) == {"posterior", "sample_stats", "unconstrained", "map"}
-    assert (fit.attrs["format_version"], fit.attrs["seed"], fit.attrs["partial"]) == (version, 1, 0)
+    assert (fit.attrs["format_version"], fit.attrs["seed"], fit.attrs["partial"]) == (3, 1, 0)
     assert json.loads(fit.attrs["parameters"]) == ["mu", "tau", "theta"]
     assert fit.attrs["n_gradients"] > fit.sample_stats.n_steps.sum() > 0
     assert fit.posterior.theta.shape == (2, 20, 8)
@@ -49,7 +50,7 @@ def test_each_version_opens_whole(version):
     assert 0.5 < sample.whitened()[0].std() < 2
 
 
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("version", [1, 2, 3])
 def test_each_version_serves_as_tuning(version, seed):
     earlier = uf.load(VERSION_1.with_name(f"version_{version}") / "schools.nc")
     fit = uf.sample(uf.targets.eight_schools(), tuning=earlier, seed=seed)
@@ -57,7 +58,7 @@ def test_each_version_serves_as_tuning(version, seed):
     assert float((fit.posterior.tau < 0.5).mean()) == pytest.approx(0.101, abs=0.03)
 
 
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("version", [1, 2, 3])
 @pytest.mark.parametrize("name", ["schools.csv", "schools.zarr"])
 def test_each_version_holds_the_same_draws_in_the_other_formats(version, name, tmp_path):
     folder = shutil.copytree(VERSION_1.with_name(f"version_{version}"), tmp_path / "copy")
@@ -65,6 +66,21 @@ def test_each_version_holds_the_same_draws_in_the_other_formats(version, name, t
         pytest.importorskip("zarr")
         shutil.unpack_archive(folder / f"{name}.tar.gz", folder, filter="data")
     xr.testing.assert_equal(uf.load(folder / name).posterior, uf.load(folder / "schools.nc").posterior)
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_an_earlier_version_that_xarray_opened_is_migrated_and_loses_nothing(version, tmp_path):
+    path = VERSION_1.with_name(f"version_{version}") / "schools.nc"
+    with xr.open_datatree(path, engine="h5netcdf") as old:
+        assert uf.diagnose(old) == uf.diagnose(uf.load(path))
+        uf.save(old, tmp_path / "again.nc")
+        new = uf.load(tmp_path / "again.nc")
+        assert old.attrs["format_version"] == version and "draw" in old.unconstrained.dims
+        assert new.attrs == old.attrs | {"format_version": 3}
+        for name, group in old.children.items():
+            for key, variable in group.variables.items():
+                np.testing.assert_array_equal(new[name][key], variable)
+    assert new.unconstrained.position.dims == ("chain", "thinned_draw", "coordinate")
 
 
 def test_a_result_with_awkward_labels_comes_back_identical(fit, path):
@@ -161,10 +177,11 @@ def test_a_folder_of_other_files_is_never_replaced(fit, tmp_path):
 
 
 def test_a_newer_format_is_refused(fit, path):
-    fit.attrs["format_version"] = 3
-    uf.save(fit, path)
-    with pytest.raises(InputError, match=r"format 3.*Upgrade"):
-        uf.load(path)
+    fit.attrs["format_version"] = 4
+    (write_netcdf if path.suffix == ".nc" else write_zarr)(fit, path)
+    for call in (lambda: uf.load(path), lambda: uf.diagnose(fit)):
+        with pytest.raises(InputError, match=r"format 4.*Upgrade"):
+            call()
 
 
 @pytest.mark.parametrize("share", [0.001, 0.5, 0.999])

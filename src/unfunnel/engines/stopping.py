@@ -28,7 +28,7 @@ class Stop:
 
     def __init__(self) -> None:
         self._pressed: float | None = None
-        self._deadline = math.inf
+        self._began, self._deadline = time.monotonic(), math.inf
         self._raises = False
         self._compiler = _CompilerWatch(self)
         self.abandoned = False
@@ -47,8 +47,14 @@ class Stop:
         self._stack.close()
 
     def allow(self, seconds: float | None) -> None:
-        """Start the clock. Time spent compiling is not counted."""
+        """Start the clock. Time spent compiling does not count against `seconds`."""
+        self._began = time.monotonic()
         self._deadline = self._compiler.clock() + (seconds or math.inf)
+
+    @property
+    def elapsed(self) -> float:
+        """Wall seconds since the clock was started."""
+        return time.monotonic() - self._began
 
     def interrupt(self) -> None:
         self._pressed = self._pressed or time.monotonic()

@@ -34,6 +34,7 @@ from unfunnel.store.tree import (
     build_result,
     result_attrs,
     statistics_of,
+    timed,
     unconstrained_of,
 )
 from unfunnel.warmup.engine import Trace
@@ -144,6 +145,7 @@ class _Run:
 
     def sample(self, state: State) -> xr.DataTree:
         state.gradients, state.probed = state.gradients - state.probed, 0
+        self.earlier_seconds = state.seconds
         if self.folder:
             self.folder.attach(self.model, self.kept, state, self.longest_round)
             self._clear_tables(state)
@@ -176,7 +178,9 @@ class _Run:
         attrs = result_attrs(
             self.model, self.kept, self.settings, spent, 0, [("partial", self._why_stopped(0))]
         )
-        return build_result(self.model, self.kept, values, stats, unconstrained, attrs)
+        return timed(
+            build_result(self.model, self.kept, values, stats, unconstrained, attrs), self.stop.elapsed
+        )
 
     def _draw_enough(self, state: State) -> str | None:
         """Draw until the settings are met, or else say why not."""
@@ -285,7 +289,7 @@ class _Run:
         self.stats.first, self.values.first = state.count, state.count - state.count % self.block
 
     def _checkpoint(self, state: State, folder: Folder, ending: Notes | None) -> None:
-        began = time.monotonic()
+        began, state.seconds = time.monotonic(), self.earlier_seconds + self.stop.elapsed
         if state.count > self.stats.first:
             self._write_tables(state, folder)
         folder.checkpoint(state, ending)
@@ -321,7 +325,9 @@ class _Run:
             tuning.stages,
         )
         values, stats = self.values.until(count), self.stats.until(count)
-        return build_result(model, kept, values, stats, unconstrained_of(state, count), attrs)
+        return timed(
+            build_result(model, kept, values, stats, unconstrained_of(state, count), attrs), self.stop.elapsed
+        )
 
     def _why_stopped(self, count: int, looks: Looks = ()) -> str:
         remedy = " `resume` continues it." if self.folder and self.folder.has_run else ""

@@ -30,7 +30,7 @@ from unfunnel.run.starting import Earlier, find_start
 from unfunnel.store.collector import ACROSS_THINNING, draw_width, sample_stride
 from unfunnel.store.settings import Init, Settings, kept_variables
 from unfunnel.store.state import Start
-from unfunnel.store.tree import Notes, Unconstrained, build_result, result_attrs
+from unfunnel.store.tree import Notes, Unconstrained, build_result, result_attrs, timed
 from unfunnel.warmup.engine import Trace
 from unfunnel.warmup.optimise import Optimise, Site
 from unfunnel.warmup.stages import Stage, Warmup
@@ -202,6 +202,7 @@ class _Run:
         unconstrained = Unconstrained(map, *recorder.sample(), recorder.divergence_starts, recorder.batches())
         notes, spent = [*self.notes, *ending], self.chains.gradients
         attrs = result_attrs(model, self.kept, self.settings, spent, self.n_warmup, notes, self.stages)
-        return build_result(
+        fit = build_result(
             model, self.kept, recorder.values(), recorder.stats(), unconstrained, attrs | self.attrs
         )
+        return timed(fit, self.stop.elapsed)

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from unfunnel.arrays import Flags, Floats
 from unfunnel.errors import InputError
+from unfunnel.store.versions import migrated
 
 #: The most values read at once.
 BLOCK_VALUES = 2**23
@@ -24,8 +25,9 @@ def group(fit: xr.DataTree, name: str) -> xr.Dataset | None:
 
 
 def as_tree(fit: Any) -> Any:
-    """With PyMC 5 a result is an `arviz.InferenceData`."""
-    return fit.to_datatree() if hasattr(fit, "to_datatree") else fit
+    """A result as a tree in today's format. With PyMC 5 it comes as an `arviz.InferenceData`."""
+    fit = fit.to_datatree() if hasattr(fit, "to_datatree") else fit
+    return migrated(fit) if isinstance(fit, xr.DataTree) else fit
 
 
 def posterior_of(fit: xr.DataTree) -> xr.Dataset:

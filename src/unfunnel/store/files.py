@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Callable, Sequence
-from numbers import Integral
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,8 +13,8 @@ from unfunnel.store.folder.layout import read_run
 from unfunnel.store.staging import check_writable, reason
 from unfunnel.store.stan_reader import chain_files, read_stan_csv
 from unfunnel.store.stan_writer import check_stan_csv, write_stan_csv
-from unfunnel.store.tree import FORMAT_VERSION
 from unfunnel.store.tree_files import check_zarr, is_zarr, read_netcdf, read_zarr, write_netcdf, write_zarr
+from unfunnel.store.versions import migrated
 
 AnyPath = str | os.PathLike[str]
 
@@ -71,10 +70,13 @@ def load(path: AnyPath | Sequence[AnyPath]) -> xr.DataTree:
     if not paths:
         raise InputError("The list of files to load is empty.")
     try:
-        fit = _read(paths)
+        fit = migrated(_read(paths), str(paths[0]))
     except OSError as error:
         raise InputError(f"Cannot read {error.filename or paths[0]}: {reason(error)}.") from error
-    _check_result(fit, paths[0])
+    if not {"chain", "draw"} <= set(fit.children.get("posterior", xr.DataTree()).sizes):
+        raise InputError(
+            f"{paths[0]} is not a sampler's result: it has no `posterior` group of chains and draws."
+        )
     return fit
 
 
@@ -99,17 +101,3 @@ def _read(paths: list[Path]) -> xr.DataTree:
     if files := chain_files(path):
         return read_stan_csv(files, named=False)
     raise InputError(f"{path} is not a sampler's result: it is no run folder, and holds no Zarr or Stan CSV.")
-
-
-def _check_result(fit: xr.DataTree, path: Path) -> None:
-    if "unfunnel_version" in fit.attrs:
-        version = fit.attrs.get("format_version")
-        if not isinstance(version, Integral) or int(version) > FORMAT_VERSION:
-            raise InputError(
-                f"{path} is in format {version}, and this unfunnel reads up to format {FORMAT_VERSION}. "
-                "Upgrade unfunnel."
-            )
-    if not {"chain", "draw"} <= set(fit.children.get("posterior", xr.DataTree()).sizes):
-        raise InputError(
-            f"{path} is not a sampler's result: it has no `posterior` group of chains and draws."
-        )

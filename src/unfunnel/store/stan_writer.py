@@ -15,7 +15,7 @@ import xarray as xr
 from unfunnel.errors import InputError
 from unfunnel.store.columns import Columns, group, json_attribute, statistic
 from unfunnel.store.staging import check_writable, staged
-from unfunnel.store.tree import FORMAT_VERSION
+from unfunnel.store.versions import FORMAT_VERSION
 
 #: Stan's columns, in its order, and the same statistics in `sample_stats`.
 STATISTICS = {

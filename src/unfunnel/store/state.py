@@ -46,6 +46,8 @@ class State:
     labels: list[int] = field(default_factory=list)
     #: The gradients of the latest probe for hidden mass, which are among `gradients` until the run goes on.
     probed: int = 0
+    #: The wall time of the run so far, over all its calls.
+    seconds: float = 0.0
 
     @property
     def is_multimodal(self) -> bool:

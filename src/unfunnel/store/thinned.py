@@ -11,6 +11,7 @@ from unfunnel.errors import InputError
 from unfunnel.maps.map import Map, read_map
 from unfunnel.models.contract import Model
 from unfunnel.store.columns import Columns, as_tree, group, posterior_of, statistic
+from unfunnel.store.versions import THINNED
 
 #: With fewer draws than this, an average is too far from normal to be judged by its standard error.
 LEAST_ROWS = 100
@@ -64,12 +65,15 @@ def model_of(fit: xr.DataTree, model: Model) -> Model:
 
 def thinned_sample(fit: xr.DataTree, model: Model | None = None) -> Sample | None:
     """The sample that a result keeps. Failing that, one made with the model; failing that, None."""
-    posterior_of(fit := as_tree(fit))
+    posterior = posterior_of(fit := as_tree(fit))
     if model is not None:
         model = model_of(fit, model)
     stored = group(fit, "unconstrained")
     if stored is None or not {"position", "gradient"} <= set(stored.variables):
         return None if model is None else _recomputed(fit, model)
+    # Draws that the user has cut from the result are cut from its sample too.
+    if THINNED in stored.dims and not (held := np.isin(stored["draw"], posterior["draw"])).all():
+        stored = stored.isel({THINNED: held})
     sample = _stored(stored, group(fit, "map"))
     if model is not None:
         _refuse_another_model(sample, model)

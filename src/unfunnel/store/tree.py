@@ -19,10 +19,9 @@ from unfunnel.models.contract import Model, Variable
 from unfunnel.store.batches import batch_size
 from unfunnel.store.settings import Settings
 from unfunnel.store.state import State
+from unfunnel.store.versions import FORMAT_VERSION, THINNED
 from unfunnel.warmup.modes.hopping import LABELLED, Mode
 from unfunnel.warmup.stages import Stage
-
-FORMAT_VERSION = 2
 
 STATS = (
     "lp",
@@ -116,6 +115,13 @@ def run_attrs(
     }
 
 
+def timed(fit: xr.DataTree, seconds: float) -> xr.DataTree:
+    """Record the wall time of a run, also in the two groups where PyMC keeps it."""
+    for node in (fit, fit["posterior"], fit["sample_stats"]):
+        node.attrs["sampling_time"] = seconds
+    return fit
+
+
 @functools.cache
 def package_version() -> str:
     try:
@@ -155,13 +161,16 @@ def inner_groups(unconstrained: Unconstrained, coordinates: Sequence[str]) -> di
     """The groups by which a result explains itself."""
     map, stride, positions, gradients, starts, batches, modes = unconstrained
     numbers = stride * np.arange(1, positions.shape[1] + 1) - 1
-    axes = _Axes({"draw": numbers, "coordinate": np.array(coordinates, object)})
-    dims = (*_DRAWS, "coordinate")
+    axes = _Axes({"coordinate": np.array(coordinates, object)})
+    dims = ("chain", THINNED, "coordinate")
     sample = {"position": (dims, positions), "gradient": (dims, gradients)}
     groups = {
         "unconstrained": axes.dataset(sample | {"divergence_start": (("divergence", "coordinate"), starts)}),
         "map": xr.Dataset(map.stored()),
     }
+    groups["unconstrained"] = (
+        groups["unconstrained"].drop_vars(THINNED).assign_coords(draw=(THINNED, numbers))
+    )
     if batches:
         dims = ("chain", "batch", "coordinate")
         groups["batches"] = axes.dataset({"mean": (dims, batches[0]), "variance": (dims, batches[1])})

@@ -74,7 +74,7 @@ def test_the_funnels_neck_with_one_compilation_for_all_maps(funnel, monkeypatch)
     assert dict(jax.config.values) == settings
     assert jnp.ones(1).dtype == np.float32
 
-    assert fit.identical(again)
+    assert fit.equals(again)
     assert_mean(fit.posterior["x"][..., 0] < -4.9346, 0.05, 0.003)
     assert not problems(fit)
     assert (fit.attrs["superchains"], fit.attrs["partial"]) == (8, 0)

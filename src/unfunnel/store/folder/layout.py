@@ -28,6 +28,7 @@ from unfunnel.store.tree import (
     model_attrs,
     run_attrs,
     statistics_of,
+    timed,
     tree_of,
     unconstrained_of,
 )
@@ -181,7 +182,7 @@ class Folder:
             [*state.notes, *ending],
             state.tuning.stages,
         )
-        return tree_of(groups, self._header["attrs"] | attrs)
+        return timed(tree_of(groups, self._header["attrs"] | attrs), state.seconds)
 
     def read_header(self) -> Start:
         path = self.path / _HEADER
