@@ -13,6 +13,7 @@ from unfunnel.models.function import from_function
 from unfunnel.models.jax.load import from_jax, from_numpyro
 from unfunnel.models.pymc.load import from_bambi, from_pymc
 from unfunnel.models.stan.load import from_bridgestan, from_stan
+from unfunnel.report.page import write_report
 from unfunnel.sampling import resume, sample
 from unfunnel.store.files import load, save
 from unfunnel.warmup.methods import HMC, NUTS
@@ -42,4 +43,5 @@ __all__ = [
     "sample_many",
     "save",
     "targets",
+    "write_report",
 ]

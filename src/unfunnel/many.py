@@ -15,6 +15,7 @@ from unfunnel.analysis.findings import SamplingWarning
 from unfunnel.engines.stopping import Stop, carrying_draws
 from unfunnel.errors import InputError
 from unfunnel.models.contract import Model
+from unfunnel.models.given import as_model
 from unfunnel.run.driver import check_executor
 from unfunnel.run.progress import Progress
 from unfunnel.sampling import perform, verdict_on
@@ -105,13 +106,13 @@ def _seed_for(seed: int, place: int) -> int:
 def _fit(build: Callable[[Any], Model], task: _Task, stop: Stop) -> _Outcome:
     try:
         with stop.at_once():
-            model = build(task.data)
+            model = as_model(build(task.data))
         fit = perform(model, task.request, stop)
     except Exception as error:
         error.add_note(f"This was for data set {task.place}, counting from 0.")
         raise
     return _Outcome(
-        fit, {finding.kind for finding in verdict_on(fit, False, 1, stop).findings if not finding.ok}
+        fit, {finding.kind for finding in verdict_on(model, fit, False, 1, stop).findings if not finding.ok}
     )
 
 

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from unfunnel.analysis.audience import Audience
+from unfunnel.analysis.audience import Audience, Phrases
 from unfunnel.analysis.findings import SamplingWarning
-from unfunnel.errors import InputError
+from unfunnel.errors import InputError, UnfunnelError
 from unfunnel.models.pymc.load import from_pymc
 from unfunnel.models.pymc.results import as_pymc_has_it
 from unfunnel.sampling import sample_and_judge
@@ -30,6 +30,9 @@ _ONLY_AS = {
     "discard_tuned_samples": True,
     "return_inferencedata": True,
 }
+_PYMCS_NAME = {"seed": "random_seed", "warmup": "tune", "progress": "progressbar"}
+_OURS = set(Request._fields) - set(_PYMCS_NAME) - _OF_PYMCS_SAMPLERS
+_AUDIENCE = Audience("pm.sample")
 
 
 def sample(
@@ -51,7 +54,8 @@ def sample(
     """Sample `model`, or that of the enclosing `with` block. The arguments are those of `pm.sample`.
 
     Without `tune`, warm-up stops when the sampler is tuned. Settings of PyMC's own samplers, such as
-    `target_accept`, are accepted and have no effect.
+    `target_accept`, are accepted and have no effect. The keywords that only `unfunnel.sample` has, such as
+    `tuning` and `until_ess`, pass through.
 
     Returns:
         What `pm.sample` would: an `xarray.DataTree`, or with PyMC 5 an `arviz.InferenceData`.
@@ -60,32 +64,40 @@ def sample(
     log_likelihood = options.pop("log_likelihood", False)
     if options or not isinstance(log_likelihood, bool):
         raise InputError("Of `idata_kwargs`, unfunnel takes only `log_likelihood`, as True or False.")
+    ours = {name: keywords.pop(name) for name in _OURS & set(keywords)}
     for name, value in keywords.items():
+        if name in _PYMCS_NAME:
+            raise InputError(f"In place of `{name}`, this takes `{_PYMCS_NAME[name]}`, as `pm.sample` does.")
         if name not in _OF_PYMCS_SAMPLERS and (name not in _ONLY_AS or value is not _ONLY_AS[name]):
             raise InputError(f"unfunnel cannot honour `{name}`. Leave it out, or use `pm.sample`.")
     if initvals is not None:
         initvals = _by_name(initvals) if isinstance(initvals, Mapping) else list(map(_by_name, initvals))
-    fit, verdict = sample_and_judge(
-        from_pymc(model),
-        Request(
-            draws,
-            chains=4 if chains is None else chains,
-            seed=_seed(random_seed),
-            warmup=tune,
-            init=initvals,  # type: ignore[arg-type]
-            cores=cores,
-            progress=None if progressbar and not quiet else False,
-            var_names=var_names,
-            log_likelihood=log_likelihood,
-        ),
-        Audience("pm.sample"),
+    request = Request(
+        draws,
+        chains=4 if chains is None else chains,
+        seed=_seed(random_seed),
+        warmup=tune,
+        init=initvals,  # type: ignore[arg-type]
+        cores=cores,
+        progress=None if progressbar and not quiet else False,
+        var_names=var_names,
+        log_likelihood=log_likelihood,
     )
+    try:
+        fit, verdict = sample_and_judge(from_pymc(model), request._replace(**ours), _AUDIENCE)
+    except UnfunnelError as error:
+        error.args = (Phrases(None, _AUDIENCE).note(str(error)),)
+        raise
     if compute_convergence_checks and not verdict.ok:
         warnings.warn(str(verdict), SamplingWarning, stacklevel=2)
     return as_pymc_has_it(fit)
 
 
 def _by_name(values: Mapping[Any, Any] | None) -> dict[str, Any]:
+    if not isinstance(values, Mapping | None):
+        raise InputError(
+            '`initvals` must be a dict, such as {"sigma": 1.0}, or a list with one for each chain.'
+        )
     return {getattr(key, "name", key): value for key, value in (values or {}).items()}
 
 

@@ -13,11 +13,13 @@ import xarray as xr
 from unfunnel.analysis.audience import PYTHON, Audience, Phrases
 from unfunnel.analysis.findings import Finding, SamplingWarning, Verdict
 from unfunnel.analysis.generating import simulate
+from unfunnel.analysis.jumps import note_any_jump
 from unfunnel.analysis.verdict import verdict_for
 from unfunnel.engines.blas import ONE_BLAS_THREAD
 from unfunnel.engines.stopping import Stop, carrying_draws
 from unfunnel.errors import InputError
 from unfunnel.models.contract import Evaluator, Model
+from unfunnel.models.given import AnyModel, as_model
 from unfunnel.run.compiling import compiling_ahead
 from unfunnel.run.driver import check_executor, drive
 from unfunnel.run.limits import check_disk, check_memory, draw_bytes
@@ -35,7 +37,7 @@ if TYPE_CHECKING:
 
 
 def sample(
-    model: Model,
+    model: AnyModel,
     draws: int = 1000,
     *,
     chains: int = 4,
@@ -63,7 +65,7 @@ def sample(
     Ctrl-C ends the run and returns the draws so far, with `attrs["partial"]` set.
 
     Args:
-        model: From `from_stan`, `from_pymc`, `from_numpyro`, `from_jax` or `from_function`.
+        model: A PyMC or Bambi model, or one from `from_stan`, `from_numpyro`, `from_jax` or `from_function`.
         draws: Draws for each chain, after warm-up. With `until_ess`, the fewest.
         chains: How many chains to run.
         seed: Fixes every draw. Without one, a seed is chosen and kept in `attrs["seed"]`.
@@ -103,13 +105,13 @@ def sample(
     Warns:
         SamplingWarning: Once, when `diagnose` finds that the draws should not be trusted.
     """
-    given = locals()
+    given, model = locals(), as_model(model)
     return _with_warning(model, *sample_and_judge(model, Request(*(given[name] for name in Request._fields))))
 
 
 def resume(
     store: str | os.PathLike[str],
-    model: Model,
+    model: AnyModel,
     draws: int | None = None,
     *,
     until_ess: float | None = None,
@@ -131,6 +133,7 @@ def resume(
     request = Request(
         until_ess=until_ess, max_seconds=max_seconds, cores=cores, executor=executor, progress=progress
     )
+    model = as_model(model)
     return _with_warning(model, *resume_and_judge(store, model, draws, request))
 
 
@@ -139,7 +142,7 @@ def sample_and_judge(
 ) -> tuple[xr.DataTree, Verdict]:
     with Stop() as stop, compiling_ahead(request.cores):
         fit = perform(model, request, stop)
-        return fit, verdict_on(fit, request.store is not None, request.cores, stop, audience)
+        return fit, verdict_on(model, fit, request.store is not None, request.cores, stop, audience)
 
 
 def resume_and_judge(
@@ -167,7 +170,7 @@ def resume_and_judge(
         folder.change(settings, origin)
         stop.allow(max_seconds)
         fit = drive(model, settings, request, lambda evaluator: origin, folder, stop)
-        return fit, verdict_on(fit, True, request.cores, stop, audience)
+        return fit, verdict_on(model, fit, True, request.cores, stop, audience)
 
 
 def perform(model: Model, request: Request, stop: Stop) -> xr.DataTree:
@@ -206,12 +209,17 @@ def perform(model: Model, request: Request, stop: Stop) -> xr.DataTree:
 
 
 def verdict_on(
-    fit: xr.DataTree, on_disk: bool, cores: int | None, stop: Stop, audience: Audience = PYTHON
+    model: Model, fit: xr.DataTree, on_disk: bool, cores: int | None, stop: Stop, audience: Audience = PYTHON
 ) -> Verdict:
     """After Ctrl-C there is no time for more than the run's own notes."""
+
+    def judged() -> Verdict:
+        return verdict_for(audience, within_reach(fit) if on_disk else fit, cores=cores)
+
     try:
         with ONE_BLAS_THREAD, stop.at_once(), carrying_draws(lambda: fit):
-            return verdict_for(audience, within_reach(fit) if on_disk else fit, cores=cores)
+            verdict = judged()
+            return judged() if note_any_jump(fit, model, verdict) else verdict
     except KeyboardInterrupt:
         notes = dict(json.loads(fit.attrs["notes"]))
         text = notes.get("partial", "The run is complete, but its checks were interrupted.")

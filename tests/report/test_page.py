@@ -49,7 +49,7 @@ def test_the_stages_of_warm_up_are_listed_and_drawn_unless_they_are_damaged(repo
     page = report(fit)
     places = [page.text.rindex(words) for words in ("optimise", "settle", "window", "freeze")]
     assert places == sorted(places) and "affine, block" in page.text
-    assert "Warm-up: Fisher divergence against gradients so far" in page.images
+    assert "Warm-up: misfit against gradients so far" in page.images
     damaged = fit.copy()
     damaged.attrs["stages"] = '[{"name": 1}]'
     assert stages_of(damaged) == []

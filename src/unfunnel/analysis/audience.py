@@ -12,8 +12,11 @@ from unfunnel.store.columns import posterior_of
 from unfunnel.wording import CODE, chains_listed, listed, variable_of
 
 #: Where a sampler's keyword has another name than in `unfunnel.sample`, by interface or by language.
-_RENAMED = {"pm.sample": {"warmup": "tune", "init": "initvals"}, "brms": {"draws": "iter"}}
-_KEYWORD = re.compile(r"`(draws|warmup|init|starts|max_seconds|until_ess|float32)(?:=(\w+))?`")
+_RENAMED = {
+    "pm.sample": {"warmup": "tune", "init": "initvals", "seed": "random_seed"},
+    "brms": {"draws": "iter"},
+}
+_KEYWORD = re.compile(r"`(draws|warmup|init|seed|starts|max_seconds|until_ess|float32)(?:=(\w+))?`")
 _COMMAND = re.compile(r"`(diagnose|resume)`")
 _CHAINS = re.compile(r"\b[Cc]hains? \d+(?:(?:, | and )\d+(?![\d,]* more))*")
 #: A note's advice that only the author of a model's code can follow.
@@ -39,12 +42,15 @@ PYTHON = Audience()
 
 
 class Phrases:
-    """The pieces of a sentence about one result, as its audience would write them."""
+    """The pieces of a sentence about one result, as its audience would write them. An error has no result."""
 
-    def __init__(self, fit: xr.DataTree, audience: Audience = PYTHON, model: Model | None = None) -> None:
-        self._posterior, self._names, self.interface = posterior_of(fit), audience.names, audience.interface
-        self._first_index = int(fit.attrs.get("first_index", 0))
-        self.language = audience.language or (model and model.language) or _language_of(fit)
+    def __init__(
+        self, fit: xr.DataTree | None, audience: Audience = PYTHON, model: Model | None = None
+    ) -> None:
+        self._posterior = xr.Dataset() if fit is None else posterior_of(fit)
+        self._first_index = 0 if fit is None else int(fit.attrs.get("first_index", 0))
+        self._names, self.interface = audience.names, audience.interface
+        self.language = audience.language or (model.language if model else _language_of(fit))
         #: Whether the user wrote a formula, and so cannot edit the model's code.
         self.has_formula = self.language in ("brms", "bambi")
         # In Python a chain's number is its label in the result, whatever the model's language.
@@ -82,7 +88,7 @@ class Phrases:
         return f"`{name}`" if value is None else f"`{name}{' = ' if self.interface == 'r' else '='}{value}`"
 
     def note(self, text: str) -> str:
-        """A note of the run, which is stored as a caller of `unfunnel.sample` would read it."""
+        """A note of the run or an error, which is written as a caller of `unfunnel.sample` would read it."""
         if self.has_formula:
             text = _CODE_ADVICE.sub("", text)
         text = _CHAINS.sub(lambda found: re.sub(r"\d+", self._chain_number, found[0]), text)
@@ -123,7 +129,9 @@ class Phrases:
         ]
 
 
-def _language_of(fit: xr.DataTree) -> str:
-    """Results of version 2 and of other samplers do not name it."""
+def _language_of(fit: xr.DataTree | None) -> str:
+    """Results of earlier releases and of other samplers do not name it."""
+    if fit is None:
+        return ""
     library = str(fit["posterior"].attrs.get("inference_library", ""))
     return str(fit.attrs.get("language") or ("stan" if fit.attrs.get("first_index") else library))

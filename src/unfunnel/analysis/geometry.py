@@ -11,13 +11,15 @@ from numpy.typing import ArrayLike
 from threadpoolctl import threadpool_limits
 
 from unfunnel import dynamics
+from unfunnel.analysis.audience import Phrases
 from unfunnel.analysis.costs import implied_hmc, metric_costs, whitened_gradient
 from unfunnel.analysis.curvature import Gradient, Hessian, spectrum
 from unfunnel.arrays import Flags, Floats
 from unfunnel.errors import InputError
 from unfunnel.models.contract import Evaluator, Model
-from unfunnel.store.columns import method_of, statistic
-from unfunnel.store.thinned import Sample, check_model, rows_of, spreads, thinned_sample
+from unfunnel.models.given import AnyModel, as_model
+from unfunnel.store.columns import as_tree, method_of, statistic
+from unfunnel.store.thinned import Sample, rows_of, spreads, thinned_sample
 from unfunnel.wording import listed, wrapped
 
 #: A direction is named by its largest entries, until they hold this share of its squared length.
@@ -91,7 +93,7 @@ class Geometry:
 
 
 def geometry(
-    model: Model,
+    model: AnyModel,
     fit: xr.DataTree | None = None,
     *,
     at: ArrayLike | Mapping[str, ArrayLike] | None = None,
@@ -103,8 +105,10 @@ def geometry(
     `at` is an unconstrained position, rows of them, or constrained values by name. `along` names a
     coordinate, such as `tau`: the draws are then chosen from its least value to its greatest.
     """
-    check_model(model)
-    names = model.coordinate_names()
+    model, fit = as_model(model), as_tree(fit)
+    label = Phrases(fit).name
+    names = list(map(label, model.coordinate_names()))
+    along = along if along in names or not isinstance(along, str) else label(along)
     if along is not None and along not in names:
         raise InputError(f"`along` must name one coordinate, not {along!r}. The model has {listed(names)}.")
     if not isinstance(points, Integral) or points < 1:
@@ -126,7 +130,7 @@ def geometry(
         own = _curvature(gradient, positions, spreads(draws), names)
         if fit is None or sample is None:
             return Geometry(names, positions, along, own, None, {}, None)
-        whitened = _whitened_curvature(gradient, positions, sample)
+        whitened = _whitened_curvature(gradient, positions, sample, names)
         return Geometry(
             names, positions, along, own, whitened, metric_costs(gradient, sample), _implied(fit, sample)
         )
@@ -171,12 +175,14 @@ def _curvature(gradient: Gradient, positions: Floats, scales: Floats, names: lis
     )
 
 
-def _whitened_curvature(gradient: Gradient, positions: Floats, sample: Sample) -> Curvature | None:
+def _whitened_curvature(
+    gradient: Gradient, positions: Floats, sample: Sample, names: list[str]
+) -> Curvature | None:
     if sample.map is None:
         return None
     whitened = sample.map.whiten(positions, np.zeros_like(positions))[0]
     scales = spreads(rows_of(sample.whitened()[0]))
-    return _curvature(whitened_gradient(gradient, sample.map), whitened, scales, sample.names)
+    return _curvature(whitened_gradient(gradient, sample.map), whitened, scales, names)
 
 
 def _implied(fit: xr.DataTree, sample: Sample) -> float | None:

@@ -19,7 +19,7 @@ _STALLED_SHARE = 0.01
 #: A move of less than this share of a value is rounding.
 _ROUNDING = 1e-11
 _RESONANT_CORRELATION = 0.95
-_MODES_RHAT = 1.1
+APART_RHAT = 1.1
 _PROBES = 4
 
 
@@ -154,7 +154,7 @@ def _turning_coordinates(facts: Facts) -> set[str]:
 def modes_findings(facts: Facts) -> Iterator[Finding]:
     """Chains that each mix well, in regions that do not overlap."""
     columns, rhat = facts.columns, facts.screen.mixing.rhat
-    apart = np.flatnonzero(rhat > _MODES_RHAT)
+    apart = np.flatnonzero(rhat > APART_RHAT)
     if columns.chains < 2 or columns.draws < 5 * LEAST_DRAWS or not apart.size:
         return
     apart = apart[np.lexsort((-rhat[apart], ~_parameters(facts)[apart]))][: 4 * _PROBES]

@@ -26,8 +26,7 @@ def ridge_findings(say: Phrases, sample: Sample, penalised: Collection[str]) -> 
     if room < 4:
         return
     # For a normal, this product is one over the share of variance that the other coordinates leave.
-    some = slice(None, None, len(positions) // _SCREEN_ROWS | 1)
-    inflation = positions[some].var(axis=0) * gradients[some].var(axis=0)
+    inflation = some_draws(sample.positions).var(axis=(0, 1)) * some_draws(sample.gradients).var(axis=(0, 1))
     candidates = np.argsort(-inflation)[: min(room, np.count_nonzero(inflation > 0.25 / UNEXPLAINED))]
     if len(candidates) < 2:
         return
@@ -59,6 +58,12 @@ def ridge_findings(say: Phrases, sample: Sample, penalised: Collection[str]) -> 
             yield _finding(
                 say, names, (weights / sds[members])[order], np.abs(weights).max() / across.std(), advice
             )
+
+
+def some_draws(draws: Floats) -> Floats:
+    """Enough of each of a few chains to tell the size of a variance."""
+    draws = draws[: _SCREEN_ROWS // 2]
+    return draws[:, :: max(1, draws.shape[0] * draws.shape[1] // _SCREEN_ROWS - 1) | 1]
 
 
 def _explain(moments: Floats, target: int) -> list[int]:

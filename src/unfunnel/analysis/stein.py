@@ -34,14 +34,32 @@ def standard_error(terms: Floats, least_variance: float = 0.0) -> float:
 
 
 def bias_findings(say: Phrases, sample: Sample) -> Iterator[Finding]:
-    """Test each whitened coordinate's location (`E[g] = 0`) and spread (`E[z·g] = −1`).
+    chains, draws, dim = sample.positions.shape
+    if chains * draws < LEAST_ROWS:
+        message = (
+            f"The result keeps the gradients of only {chains * draws} draws, and it takes {LEAST_ROWS} to "
+            "check for bias and for a funnel's missed neck."
+        )
+        yield Finding("unchecked", (), message, ok=True)
+    elif dim and (scores := bias_scores(sample)).any():
+        names = tuple(sample.names[index] for index in np.flatnonzero(scores))
+        yield Finding(
+            "bias",
+            names,
+            f"The draws of {say.listed(names)} do not fit the model's density: an average of its gradient "
+            f"that must be zero is {scores.max():.0f} standard errors from it. The chains may all miss "
+            "the same region, or the draws may come from another model or other data.",
+        )
+
+
+def bias_scores(sample: Sample) -> Floats:
+    """The standard errors by which each whitened coordinate's location (`E[g] = 0`) or spread (`E[z·g] = −1`)
+    is off, or 0 where chance explains that.
 
     A large model keeps few draws, which show only a gross flaw in one coordinate. So each variable's
     entries are also averaged, which shows a slight flaw that they share.
     """
     chains, draws, dim = sample.positions.shape
-    if chains * draws < LEAST_ROWS or not dim:
-        return
     some = slice(None, None, max(1, chains * draws // max(LEAST_ROWS, _MOST_VALUES // dim) - 1) | 1)
     fewer = dataclasses.replace(
         sample, positions=sample.positions[:, some], gradients=sample.gradients[:, some]
@@ -59,15 +77,7 @@ def bias_findings(say: Phrases, sample: Sample) -> Iterator[Finding]:
         alone = _scores(terms, np.full(dim, least_variance), limit)
         together = _scores(np.add.reduceat(terms, firsts, axis=2) / sizes, least_variance / sizes, limit)
         scores = np.maximum(scores, alone if alone.max() > limit else together.repeat(sizes))
-    if names := tuple(sample.names[index] for index in np.flatnonzero(scores > limit)):
-        yield Finding(
-            "bias",
-            names,
-            f"The draws of {say.listed(names)} do not fit the model's density: an average of its gradient "
-            f"that must be zero is {scores.max():.0f} standard errors from it. The chains may all miss "
-            "the same region, or come from another model or other data. A jump or an undeclared bound in "
-            "the density has the same effect.",
-        )
+    return np.where(scores > limit, scores, 0)
 
 
 def _scores(terms: Floats, least_variances: Floats, limit: float) -> Floats:

@@ -10,6 +10,8 @@ from unfunnel.analysis.audience import PYTHON, Audience
 from unfunnel.analysis.facts import Facts, gather
 from unfunnel.analysis.findings import Finding, Verdict
 from unfunnel.analysis.funnels import funnel_findings, layer_findings
+from unfunnel.analysis.improper import improper_findings
+from unfunnel.analysis.jumps import note_any_jump
 from unfunnel.analysis.modes import weight_findings
 from unfunnel.analysis.movement import modes_findings, resonance_findings, stuck_findings
 from unfunnel.analysis.precision import precision_findings
@@ -20,11 +22,12 @@ from unfunnel.analysis.transitions import depth_findings, divergence_findings, e
 from unfunnel.analysis.walls import wall_findings
 from unfunnel.cores import on_cores
 from unfunnel.models.contract import Model
+from unfunnel.models.given import AnyModel, as_model
 from unfunnel.store.columns import as_tree
 from unfunnel.wording import counted
 
 #: Any other note of a run is a problem.
-_HARMLESS_NOTES = ("restart", "refinement", "rejections", "simulated", "relabelling", "structure")
+_HARMLESS_NOTES = ("restart", "refinement", "rejections", "simulated", "relabelling", "structure", "jump")
 #: What the author of a formula can do, in place of a note's advice on the model's code.
 _FORMULA_ADVICE = {
     "hidden_mass": "A firmer prior on that parameter may also help.",
@@ -35,40 +38,54 @@ _FORMULA_ADVICE = {
 _SLOW = 50
 
 
-def diagnose(fit: xr.DataTree, model: Model | None = None) -> Verdict:
+def diagnose(fit: xr.DataTree, model: AnyModel | None = None) -> Verdict:
     """Say whether the draws of `fit` can be trusted, and why.
 
     A result of `unfunnel.sample` needs no model. Another sampler's needs it for the checks that use
     gradients: funnels, unidentified directions and bias. Draws that do not fit it are refused.
     """
-    return verdict_for(PYTHON, as_tree(fit), model)
+    return verdict_for(PYTHON, as_tree(fit), None if model is None else as_model(model))
 
 
 def verdict_for(
     audience: Audience, fit: xr.DataTree, model: Model | None = None, cores: int | None = None
 ) -> Verdict:
     """`diagnose` in the words of this audience, on at most `cores` threads."""
+    verdict = _judged(audience, fit, model, cores)
+    if model is not None and not verdict.ok and note_any_jump(fit := fit.copy(), model, verdict):
+        return _judged(audience, fit, model, cores)
+    return verdict
+
+
+def _judged(audience: Audience, fit: xr.DataTree, model: Model | None, cores: int | None) -> Verdict:
     # A figure that does not exist is NaN, which passes no threshold.
     with np.errstate(all="ignore"), on_cores(cores):
         facts = gather(fit, model, audience)
-        resonance = list(resonance_findings(facts))
-        causes = resonance or [
-            *stuck_findings(facts),
-            *(list(weight_findings(facts)) or modes_findings(facts)),
-        ]
-        symptoms = [
-            *divergence_findings(facts),
-            *precision_findings(facts),
-            *energy_findings(facts),
-            *depth_findings(facts),
-        ]
-        geometry = _geometry_findings(facts, [each for each in (*causes, *symptoms) if not each.ok])
-        findings = [*_run_findings(facts), *causes, *geometry, *symptoms, *heavy_tail_findings(facts)]
+        findings = _findings(facts)
     named = (
         dataclasses.replace(each, parameters=tuple(dict.fromkeys(map(facts.say.name, each.parameters))))
         for each in sorted(findings, key=lambda finding: finding.ok)
     )
     return Verdict(tuple(named), _was_slow(facts), facts.say.for_notes)
+
+
+def _findings(facts: Facts) -> list[Finding]:
+    causes = list(resonance_findings(facts)) or [
+        *stuck_findings(facts),
+        *(list(weight_findings(facts)) or modes_findings(facts)),
+    ]
+    symptoms = [
+        *divergence_findings(facts),
+        *precision_findings(facts),
+        *energy_findings(facts),
+        *depth_findings(facts),
+    ]
+    problems = [each for each in (*causes, *symptoms) if not each.ok]
+    if facts.sample and (improper := list(improper_findings(facts, facts.sample, bool(problems)))):
+        # Every other problem follows from this one, and its remedy would mislead.
+        return improper + [each for each in _run_findings(facts) if each.ok or each.kind == "partial"]
+    geometry = _geometry_findings(facts, problems)
+    return [*_run_findings(facts), *causes, *geometry, *symptoms, *heavy_tail_findings(facts)]
 
 
 def _was_slow(facts: Facts) -> bool:
@@ -99,15 +116,16 @@ def _geometry_findings(facts: Facts, problems: list[Finding]) -> Iterator[Findin
         # The other checks assume that the density fades away at its edges.
         yield from walls
         return
+    # Any trouble breaks Stein's identity too, as a jump does, so it is news only when all else is well.
+    is_smooth = not problems and "jump" not in facts.notes
     if facts.statistic("mode") is not None:
         # Funnels and ridges belong to one mode, and the map to one mode's draws.
-        yield from () if problems else bias_findings(facts.say, dataclasses.replace(facts.sample, map=None))
+        yield from bias_findings(facts.say, dataclasses.replace(facts.sample, map=None)) if is_smooth else ()
         return
     funnels = list(funnel_findings(facts, facts.sample, problems))
     yield from funnels
     yield from layer_findings(facts.say, facts.sample)
     penalised = {name for funnel in funnels for name in funnel.parameters}
     yield from ridge_findings(facts.say, facts.sample, penalised)
-    # Any trouble breaks Stein's identity too, so it is news only when all else is well.
-    if not problems and all(funnel.ok for funnel in funnels):
+    if is_smooth and all(funnel.ok for funnel in funnels):
         yield from bias_findings(facts.say, facts.sample)

@@ -12,7 +12,7 @@ from unfunnel.store.thinned import LEAST_ROWS, rows_of
 from unfunnel.warmup.orbits import REFINED_NUTS
 
 # Overflow in a far tail ends fewer of the transitions than this.
-_LEAST_SHARE = 0.01
+LEAST_SHARE = 0.01
 # The standard errors by which a coordinate's gradient must show the wall.
 _CLEAR = 4.0
 _BY_PRIOR = "Give the parameter a prior that ends at that bound, such as "
@@ -36,7 +36,7 @@ def wall_findings(facts: Facts) -> Iterator[Finding]:
         return
     # Refinement gives up early only at a point of no density.
     at_wall = (diverging != 0) & (halvings < REFINED_NUTS.integrator.max_halvings)
-    if len(rows_of(sample.positions)) < LEAST_ROWS or at_wall.mean() <= _LEAST_SHARE:
+    if len(rows_of(sample.positions)) < LEAST_ROWS or at_wall.mean() <= LEAST_SHARE:
         return
     offsets = sample.positions - np.median(sample.positions, axis=(0, 1))
     found: dict[str, None] = {}

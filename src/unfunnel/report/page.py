@@ -2,8 +2,10 @@
 
 import contextlib
 import importlib.resources
+import os
 import string
 from collections.abc import Iterator
+from pathlib import Path
 
 import numpy as np
 import xarray as xr
@@ -13,19 +15,42 @@ from unfunnel.analysis.findings import Verdict
 from unfunnel.analysis.funnels import funnels_of
 from unfunnel.analysis.geometry import Curvature, geometry
 from unfunnel.analysis.modes import landmark, weights_of
+from unfunnel.analysis.verdict import diagnose
 from unfunnel.arrays import Floats
-from unfunnel.errors import MissingExtraError, UnfunnelError
+from unfunnel.errors import InputError, MissingExtraError, UnfunnelError
 from unfunnel.models.contract import Model
+from unfunnel.models.given import AnyModel, as_model
 from unfunnel.report import markup, stages
 from unfunnel.report.pictures import Pictures
+from unfunnel.report.plots import labelled_sample
 from unfunnel.report.table import HEADINGS, describe_run, table_of, unread_note
-from unfunnel.store.columns import json_attribute
-from unfunnel.store.thinned import Sample, thinned_sample
+from unfunnel.store.columns import as_tree, json_attribute
+from unfunnel.store.staging import check_writable, staged
+from unfunnel.store.thinned import Sample
 from unfunnel.store.tree import package_version
 from unfunnel.wording import listed
 
 _MOST_ROWS = 50
 _MOST_FUNNELS = 2
+
+
+def write_report(fit: xr.DataTree, path: str | os.PathLike[str], model: AnyModel | None = None) -> None:
+    """Write one HTML page that explains a result, and works offline.
+
+    Args:
+        fit: A result, ours or another sampler's.
+        path: Where to write the page. Its name must end in `.html`.
+        model: The model that was sampled. It adds the curvature, and funnels for another sampler's draws.
+    """
+    if not isinstance(path, str | os.PathLike) or Path(path).suffix.lower() not in (".html", ".htm"):
+        raise InputError(
+            f"The report is a web page, so `path` must be a file name that ends in .html: {path!r}."
+        )
+    check_writable(Path(path))
+    fit, model = as_tree(fit), None if model is None else as_model(model)
+    text = page(fit, diagnose(fit, model), model, [])
+    with staged(Path(path)) as new:
+        new.write_text(text, encoding="utf-8")
 
 
 def page(fit: xr.DataTree, verdict: Verdict, model: Model | None, unread: list[str]) -> str:
@@ -34,7 +59,7 @@ def page(fit: xr.DataTree, verdict: Verdict, model: Model | None, unread: list[s
         pictures, missing = Pictures(), []
     except MissingExtraError as error:
         pictures, missing = None, [markup.paragraph(f"This page has no pictures. {error}")]
-    sample = thinned_sample(fit, model)
+    sample = labelled_sample(fit, model)
     named_funnel = any(finding.kind == "funnel" for finding in verdict.findings)
     funnels = funnels_of(sample)[:_MOST_FUNNELS] if sample and named_funnel else []
     scales = [sample.names[each.scale] for each in funnels] if sample else []
@@ -44,9 +69,7 @@ def page(fit: xr.DataTree, verdict: Verdict, model: Model | None, unread: list[s
             "Modes": list(_modes(fit)),
             "Pictures": missing,
             "Funnels": [pictures.funnel(sample, each) for each in funnels] if pictures and sample else [],
-            "Curvature": list(
-                _curvature(fit, model, _along(Phrases(fit), verdict, sample, scales), pictures)
-            ),
+            "Curvature": list(_curvature(fit, model, _along(verdict, sample, scales), pictures)),
             "Chains": list(_chains(fit, scales, pictures)) if pictures else [],
             "Warm-up": list(_warm_up(fit, pictures)),
             "The run": list(_settings(fit)),
@@ -88,7 +111,11 @@ def _summary(fit: xr.DataTree, unread: list[str]) -> Iterator[str]:
 def _modes(fit: xr.DataTree) -> Iterator[str]:
     if weights := weights_of(fit):
         name, places = landmark(fit)
-        headings = ["Share of the draws", "Weight by evidence", *[f"Median of {name}"] * bool(name)]
+        headings = [
+            "Share of the draws",
+            "Weight by evidence",
+            *[f"Median of {Phrases(fit).name(name)}"] * bool(name),
+        ]
         rows = (
             [
                 f"Mode {label}",
@@ -101,20 +128,22 @@ def _modes(fit: xr.DataTree) -> Iterator[str]:
         yield markup.table(headings, rows, "numbers")
 
 
-def _along(say: Phrases, verdict: Verdict, sample: Sample | None, scales: list[str]) -> str | None:
+def _along(verdict: Verdict, sample: Sample | None, scales: list[str]) -> str | None:
     """The coordinate most worth following: a funnel's scale, or else one that the verdict names."""
     if sample is None:
         return None
     named = (name for finding in verdict.findings for name in finding.parameters)
-    coordinates = {say.name(name): name for name in sample.names}
-    return [*scales, *(coordinates[name] for name in named if name in coordinates), sample.names[0]][0]
+    coordinates = set(sample.names)
+    return next(name for name in (*scales, *named, sample.names[0]) if name in coordinates)
 
 
 def _curvature(
     fit: xr.DataTree, model: Model | None, along: str | None, pictures: Pictures | None
 ) -> Iterator[str]:
     if model is None:
-        yield markup.paragraph("Curvature needs the model. Add `--model` and `--data` to `unfunnel report`.")
+        yield markup.paragraph(
+            "Curvature needs the model. Give it to `write_report`, or to `unfunnel report` as `--model`."
+        )
         return
     try:
         found = geometry(model, fit, along=along)

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from unfunnel.analysis.audience import Phrases
 from unfunnel.analysis.geometry import Geometry
 from unfunnel.errors import import_extra
 from unfunnel.maps.layer import Funnel
@@ -79,7 +80,7 @@ class Pictures:
     def chains(self, fit: xr.DataTree, first: Sequence[str]) -> Iterator[str]:
         """Traces and ranks of the columns named `first` and of those that mix worst, then the energy."""
         columns = Columns(fit)
-        names = columns.names()
+        names = list(map(Phrases(fit).name, columns.names()))
         wanted = [*(names.index(name) for name in first if name in names), *worst_first(columns)[:_TRACED]]
         for column in list(dict.fromkeys(wanted))[:_TRACED]:
             draws, name = columns.take([column])[:, :, 0], names[column]

@@ -1,5 +1,6 @@
 """Pictures of a posterior's geometry. Each draws on the axes that it is given, or on a new figure."""
 
+import dataclasses
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -9,11 +10,13 @@ from numpy.typing import ArrayLike
 
 from unfunnel import dynamics
 from unfunnel.analysis import conditioning
+from unfunnel.analysis.audience import Phrases
 from unfunnel.analysis.funnels import funnels_of, learned_funnels, searched_map
 from unfunnel.analysis.geometry import Curvature, Geometry
 from unfunnel.errors import InputError, import_extra
 from unfunnel.maps.layer import Funnel
-from unfunnel.models.contract import Model
+from unfunnel.models.given import AnyModel
+from unfunnel.store.columns import as_tree
 from unfunnel.store.thinned import Sample, rows_of, thinned_sample
 from unfunnel.warmup.methods import check_count
 from unfunnel.wording import printable
@@ -29,19 +32,25 @@ _STEP_SIZES = 400
 
 
 def funnel(
-    fit: xr.DataTree, model: Model | None = None, *, axes: Sequence["Axes"] | None = None
+    fit: xr.DataTree, model: AnyModel | None = None, *, axes: Sequence["Axes"] | None = None
 ) -> tuple["Axes", "Axes"]:
     """The largest funnel's scale against one of its children, before and after the map.
 
     Another sampler's draws need their `model`. For a run that did not straighten the funnel, the
     second panel shows what a map fitted to its draws would do.
     """
-    sample = thinned_sample(fit, model)
+    sample = labelled_sample(as_tree(fit), model)
     if sample is None:
         raise InputError("These draws hold no gradients, which a funnel is found from. Give the model too.")
     if not (found := funnels_of(sample)):
         raise InputError("No funnel was found in these draws, so there is none to plot.")
     return draw_funnel(sample, found[0], _new_axes(2) if axes is None else axes)
+
+
+def labelled_sample(fit: xr.DataTree, model: AnyModel | None) -> Sample | None:
+    """The thinned sample, with each entry named by its labels."""
+    sample = thinned_sample(fit, model)
+    return sample and dataclasses.replace(sample, names=list(map(Phrases(fit).name, sample.names)))
 
 
 def draw_funnel(sample: Sample, found: Funnel, axes: Sequence["Axes"]) -> tuple["Axes", "Axes"]:

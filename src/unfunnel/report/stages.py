@@ -15,8 +15,8 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 CAPTION = (
-    "The Fisher divergence is 0 where the map makes the posterior a standard normal. Each point is a stage, "
-    "measured on draws that its map was not fitted to."
+    "The misfit is 0 where the map makes the posterior a standard normal. Each point is a stage, measured on "
+    "draws that its map was not fitted to."
 )
 
 
@@ -50,7 +50,7 @@ def table(stages: list[Stage]) -> str:
         )
         for name, transitions, gradients, misfit, layers in stages
     )
-    return markup.table(("Transitions", "Gradients", "Divergence", "Layers"), rows, "numbers")
+    return markup.table(("Transitions", "Gradients", "Misfit", "Layers"), rows, "numbers")
 
 
 def draw(stages: list[Stage], ax: "Axes") -> "Axes":
@@ -58,5 +58,5 @@ def draw(stages: list[Stage], ax: "Axes") -> "Axes":
     divergences = np.array([stage.divergence for stage in stages], float)
     ax.semilogy(spent, np.maximum(divergences, EXACT), marker="o", markersize=3)
     ax.set_xlim(left=0)
-    label(ax, "Warm-up", "gradients so far", "Fisher divergence")
+    label(ax, "Warm-up", "gradients so far", "misfit")
     return ax

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import xarray as xr
 
+from unfunnel.analysis.audience import Phrases
 from unfunnel.analysis.summary import STATISTICS, summary
 from unfunnel.arrays import Integers
 from unfunnel.estimators.convergence import screen
@@ -56,7 +57,8 @@ def table_of(fit: xr.DataTree, var_names: Sequence[str] | None = None, most: flo
         names = [columns.name(column) for column in kept]
         figures = summary(xr.DataTree(xr.Dataset(attrs=fit.attrs), {"posterior": xr.DataTree(few)}))
     numbers = zip(*(figures[name].values.tolist() for name in STATISTICS), strict=True)
-    rows = [Row(printable(name), _cells(*row)) for name, row in zip(names, numbers, strict=True)]
+    label = Phrases(fit).name
+    rows = [Row(printable(label(name)), _cells(*row)) for name, row in zip(names, numbers, strict=True)]
     return Table(rows, len(columns) - len(rows))
 
 

@@ -132,11 +132,6 @@ class Settings:
 
 
 def checked_settings(model: Model, request: Request) -> Settings:
-    if not isinstance(model, Model):
-        raise InputError(
-            f"Expected a model, but got {type(model).__name__}. Make one with `from_stan`, `from_pymc`, "
-            "`from_numpyro`, `from_jax` or `from_function`."
-        )
     if request.cores is not None:
         check_count("cores", request.cores, 1)
     check_progress(request.progress)

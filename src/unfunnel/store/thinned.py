@@ -10,6 +10,7 @@ from unfunnel.arrays import Floats, Integers
 from unfunnel.errors import InputError
 from unfunnel.maps.map import Map, read_map
 from unfunnel.models.contract import Model
+from unfunnel.models.given import AnyModel, as_model
 from unfunnel.store.columns import Columns, as_tree, group, posterior_of, statistic
 from unfunnel.store.versions import THINNED
 
@@ -51,14 +52,9 @@ def spreads(rows: Floats) -> Floats:
     return np.where(sds > 1e-13 * np.abs(rows).max(axis=0, initial=0), sds, 1.0)
 
 
-def check_model(model: object) -> None:
-    if not isinstance(model, Model):
-        raise InputError(f"Expected a model, as `from_stan` returns, but got {type(model).__name__}.")
-
-
-def model_of(fit: xr.DataTree, model: Model) -> Model:
+def model_of(fit: xr.DataTree, model: AnyModel) -> Model:
     """The model as the run that made `fit` had it, if that run was ours."""
-    check_model(model)
+    model = as_model(model)
     is_ours = "unfunnel_version" in fit.attrs and "seed" in fit.attrs
     return model.for_run(int(fit.attrs["seed"])) if is_ours else model
 
