@@ -97,16 +97,19 @@ def with_shape(array: NDArray[Any], declaration: Declaration, lengths: Sequence[
     return array.reshape(shape)
 
 
-def as_json(arrays: Arrays) -> str:
+def json_member(name: str, array: NDArray[Any]) -> str:
     """Not stanio's, whose NaN stanli refuses, and whose text, and so a model's fingerprint, changes when
     ujson is installed."""
-    members = []
-    for name, array in arrays.items():
-        text = json.dumps(array.tolist() if array.size else [])
-        if not np.isfinite(array).all():  # stanli reads these only when they are quoted
-            text = text.replace("NaN", '"NaN"').replace("Infinity", '"Inf"').replace('-"', '"-')
-        members.append(f'"{name}": {text}')
-    return "{" + ", ".join(members) + "}"
+    text = json.dumps(array.tolist() if array.size else [])
+    if not np.isfinite(array).all():  # stanli reads these only when they are quoted
+        text = text.replace("NaN", '"NaN"').replace("Infinity", '"Inf"').replace('-"', '"-')
+    return f'"{name}": {text}'
+
+
+def is_checked(declaration: Declaration, arrays: Arrays) -> bool:
+    """Whether `conform` has checked all that the declaration asks, so that Stan need not see the value."""
+    is_plain = declaration.type in ("int", "real", "vector", "row_vector", "matrix")
+    return is_plain and all(_limit(bound, arrays) is not None for bound in declaration.bounds if bound)
 
 
 def _expected(declaration: Declaration, lengths: Sequence[int | None]) -> str:
@@ -157,13 +160,15 @@ def _check_bounds(array: NDArray[np.float64], declaration: Declaration, arrays: 
     for bound, holds, words in zip(
         declaration.bounds, (np.greater_equal, np.less_equal), ("least", "most"), strict=True
     ):
-        if re.fullmatch(r"-?\d+(\.\d*)?", bound):
-            limit, shown = float(bound), bound
-        elif bound in arrays and arrays[bound].ndim == 0:
-            limit, shown = float(arrays[bound]), f"{bound} = {arrays[bound]}"
-        else:
-            continue
-        _require(holds(array, limit), declaration.name, array, f"at {words} {shown}")
+        if (limit := _limit(bound, arrays)) is not None:
+            shown = f"{bound} = {arrays[bound]}" if bound in arrays else bound
+            _require(holds(array, limit), declaration.name, array, f"at {words} {shown}")
+
+
+def _limit(bound: str, arrays: Arrays) -> float | None:
+    if bound in arrays and arrays[bound].ndim == 0:
+        return float(arrays[bound])
+    return float(bound) if re.fullmatch(r"-?\d+(\.\d*)?", bound) else None
 
 
 def _require(holds: NDArray[np.bool_], name: str, array: NDArray[np.float64], expected: str) -> None:

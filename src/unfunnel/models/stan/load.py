@@ -54,10 +54,8 @@ def from_stan(
     mir, source = compile_program(code, folder, origin), Source(code, folder.absolute())
     for warning in itertools.islice(integer_divisions(source), _MOST_WARNINGS):
         warnings.warn(warning, stacklevel=2)
-    written = read_program(code, folder)
-    program = written.without_leaks()
-    safe = mir if program is written else compile_program(program.cut_down(program.blocks))
-    compiled = Compiled(name, source, program, safe, mir, seed if seed is None else int(seed))
+    program = read_program(code, folder).without_leaks()
+    compiled = Compiled(name, source, program, mir, seed if seed is None else int(seed))
     return ProgramModel(compiled, data, Labels(coords, dims))
 
 

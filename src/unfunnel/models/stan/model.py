@@ -5,7 +5,7 @@ import functools
 import json
 import re
 import warnings
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -23,12 +23,13 @@ from unfunnel.models.pointers import function_address
 from unfunnel.models.refusals import check_new_data, no_parameters
 from unfunnel.models.stan.calls import Context, density_shim
 from unfunnel.models.stan.columns import Output, name_coordinates, outputs_of
-from unfunnel.models.stan.constants import with_constants, without_priors
+from unfunnel.models.stan.design import Design, WholeDensity
 from unfunnel.models.stan.elementwise import Elementwise, elementwise
-from unfunnel.models.stan.handles import Handles, Recipe, build_handle, compile_once
+from unfunnel.models.stan.handles import Handles, Recipe, build_handle
 from unfunnel.models.stan.printing import begin_run
 from unfunnel.models.stan.rows import Rows
-from unfunnel.models.stan.source import OUTPUT_BLOCKS, Program
+from unfunnel.models.stan.source import OUTPUT_BLOCKS
+from unfunnel.models.stan.variants import Variants
 from unfunnel.models.starts import checked_starts, outside_support
 
 
@@ -49,10 +50,15 @@ class Labels(NamedTuple):
         return Labels(coords, self.dims, {**(self.inherited or {}), **(self.coords or {})})
 
 
-class _StanEvaluator(Evaluator):
-    def __init__(self, context: Context) -> None:
+class StanEvaluator(Evaluator):
+    """With a design, the context is that of the rest of a program, which has `dim` coordinates."""
+
+    def __init__(self, context: Context, design: Design | None = None, dim: int = 0) -> None:
         self._context = context
         self.density = Density(function_address(density_shim().ctypes), context.words.ctypes.data)
+        if design:
+            self._whole = WholeDensity(design, self.density, dim)
+            self.density = self._whole.density
 
     @property
     def rejections(self) -> int:
@@ -63,7 +69,7 @@ class _StanEvaluator(Evaluator):
 
 
 class StanModel(Model):
-    """A model that BridgeStan's interface serves. Where `program` is None, its text is not known."""
+    """A model that BridgeStan's interface serves. Where `variants` is None, its text is not known."""
 
     language = "stan"
     first_index = 1
@@ -75,18 +81,19 @@ class StanModel(Model):
         recipe: Recipe,
         labels: Labels,
         handle: Any = None,
-        program: Program | None = None,
+        variants: Variants | None = None,
         outputs: dict[str, Output] | None = None,
     ) -> None:
         handle = handle or build_handle(recipe)
-        self._recipe, self._labels, self._program = recipe, labels, program
+        self._recipe, self._labels, self._variants = recipe, labels, variants
+        self._program = variants.program if variants else None
         self._outputs = outputs_in(handle) if outputs is None else outputs
         self.name, self.dim, self.data = name, handle.param_unc_num(), {}
         if not any(output.columns.size for output in self._outputs.values()):
             raise no_parameters()
         self.data_size = self.data_size or recipe.data.count(",")
         self._handles = Handles(recipe, handle)
-        self._rows = Rows(self._handles, recipe, program, self.data_size)
+        self._rows = Rows(self._handles, recipe, variants)
         self._has_warned = False
         # Such a library runs under a lock, so more threads would only contend.
         self.holds_gil = not self._handles.thread_safe
@@ -110,7 +117,7 @@ class StanModel(Model):
 
     def evaluator(self) -> Evaluator:
         begin_run()
-        return _StanEvaluator(self._handles.context(alone=True))
+        return StanEvaluator(self._handles.context(alone=True))
 
     @functools.cached_property
     def _coordinates(self) -> dict[str, Output]:
@@ -183,9 +190,9 @@ class StanModel(Model):
         with contextlib.suppress(RuntimeError):
             return np.asarray(handle.param_unconstrain(row))
         # The new value may have put only later parameters out of bounds. Leave them out, or move them too.
-        if self._program:
-            code = self._program.cut_down({"parameters": self._program.parameters_up_to(name)})
-            handle = build_handle(self._recipe._replace(program=compile_once(code)))
+        if self._variants:
+            parameters = self._variants.program.parameters_up_to(name)
+            handle = build_handle(self._variants.recipe({"parameters": parameters}))
         else:
             for other, start in starts.items():
                 row[self._outputs[other].columns] = start.ravel()
@@ -195,25 +202,20 @@ class StanModel(Model):
             raise outside_support(name, f" ({str(error).strip().removeprefix('stanli init: ')})") from error
 
     def dropped_constants(self, positions: Floats) -> Floats:
-        handle = self._handles.first
+        evaluate = self.evaluator()
         try:
-            code = self._program and with_constants(self._program)
-            if self._program and not code:
-                return np.zeros(len(positions))
-            # stanli settles what to drop as it compiles, so it needs a program that drops nothing.
-            whole = build_handle(self._recipe._replace(program=compile_once(code))) if code else handle
-            found = [whole.log_density(row, propto=bool(code)) - handle.log_density(row) for row in positions]
+            whole = self._with_constants()
+            return np.array([whole(row) - evaluate(row)[0] if whole else 0.0 for row in positions])
         except (InputError, RuntimeError) as error:
             raise InputError(
                 "Stan drops constants at `~` and `_lupdf`, and they could not be put back. Write "
                 "`target += normal_lpdf(y | mu, sigma);` and the like for each, and load the program with "
                 f"`from_stan`. Stan said: {error}"
             ) from error
-        return np.array(found)
 
-    def flat_priors(self) -> list[str]:
-        names = without_priors(self._program) if self._program else []
-        return [name for name in names if self._outputs[name].columns.size]
+    def _with_constants(self) -> Callable[[Floats], float] | None:
+        """The log density with all its constants. None if the evaluator has them."""
+        return functools.partial(self._handles.first.log_density, propto=False)
 
     def fault(self, error: BaseException, position: Floats) -> BaseException:
         message = f"The Stan program failed at every starting point{self._explained(str(error), position)}"

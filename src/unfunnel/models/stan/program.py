@@ -2,24 +2,29 @@
 
 import contextlib
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from unfunnel.arrays import Floats
 from unfunnel.errors import InputError
-from unfunnel.models.contract import Model
+from unfunnel.models.contract import Evaluator, Model
 from unfunnel.models.digests import digest
 from unfunnel.models.labels import Coords
 from unfunnel.models.refusals import check_new_data
 from unfunnel.models.stan.blame import BRIDGESTAN, explained, failing_line, set_up_error
 from unfunnel.models.stan.columns import Output
-from unfunnel.models.stan.data import Arrays, Data, as_json, conform, known_lengths, read_data, with_shape
-from unfunnel.models.stan.handles import Recipe, SetUpError, build_handle, compile_once
-from unfunnel.models.stan.model import Labels, StanModel, outputs_in
+from unfunnel.models.stan.constants import with_constants, without_priors
+from unfunnel.models.stan.data import Arrays, Data, conform, known_lengths, read_data, with_shape
+from unfunnel.models.stan.design import Design
+from unfunnel.models.stan.handles import Handles, Recipe, SetUpError, build_handle
+from unfunnel.models.stan.loops import without_row_loops
+from unfunnel.models.stan.model import Labels, StanEvaluator, StanModel, outputs_in
 from unfunnel.models.stan.printing import begin_run
-from unfunnel.models.stan.source import OUTPUT_BLOCKS, Declaration, Program, Source
+from unfunnel.models.stan.regression import regression_in
+from unfunnel.models.stan.source import DENSITY_BLOCKS, OUTPUT_BLOCKS, Declaration, Program, Source
+from unfunnel.models.stan.variants import Variants
 
 
 class Compiled(NamedTuple):
@@ -28,18 +33,14 @@ class Compiled(NamedTuple):
     name: str
     source: Source
     program: Program
-    mir: str
     mir_as_written: str
     seed: int | None
-
-    @property
-    def is_random(self) -> bool:
-        """Whether transformed data draws random numbers. Stan makes every such function end in `_rng`."""
-        return bool(re.search(r"_rng\s*\(", self.program.blocks.get("transformed data", "")))
 
 
 class ProgramModel(StanModel):
     """`run_seed` serves transformed data where the user fixed no seed."""
+
+    _variants: Variants
 
     def __init__(self, compiled: Compiled, data: Data, labels: Labels, run_seed: int = 1) -> None:
         program, given = compiled.program, read_data(data)
@@ -50,17 +51,17 @@ class ProgramModel(StanModel):
         self._run_seed, self.data_size = run_seed, sum(array.size for array in arrays.values())
         seed = run_seed if compiled.seed is None else compiled.seed
         # Stan's seeds have 32 bits. One that is not used must not change the fingerprint.
-        recipe = Recipe(
-            as_json(arrays), compiled.mir, seed=(seed ^ seed >> 32) % 2**32 if compiled.is_random else 1
-        )
+        written = Variants(program, arrays, (seed ^ seed >> 32) % 2**32 if program.is_random else 1)
         _check_shapes(declared, program, arrays)
         begin_run()
         try:
-            handle = build_handle(recipe, aloud=True)
+            variants, recipe, handle, self._rest = _set_up(written)
         except SetUpError as error:
-            raise set_up_error(compiled.source, arrays, error, lambda mir: _is_refused(recipe, mir)) from None
-        outputs = _declared_outputs(outputs_in(handle), program, arrays, recipe)
-        super().__init__(compiled.name, recipe, labels, handle, program, outputs)
+            raise set_up_error(
+                compiled.source, arrays, error, lambda mir: _is_refused(written.with_all_data(mir))
+            ) from None
+        outputs = _declared_outputs(outputs_in(handle), variants)
+        super().__init__(compiled.name, recipe, labels, handle, variants, outputs)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return ProgramModel, (self._compiled, self._arrays, self._labels, self._run_seed)
@@ -72,12 +73,29 @@ class ProgramModel(StanModel):
         return ProgramModel(self._compiled, {**kept, **values}, self._labels.then(coords))
 
     def for_run(self, seed: int) -> Model:
-        if self._compiled.seed is not None or not self._compiled.is_random or seed == self._run_seed:
+        if self._compiled.seed is not None or not self._compiled.program.is_random or seed == self._run_seed:
             return self
         return ProgramModel(self._compiled, self._arrays, self._labels, int(seed))
 
     def fingerprint(self) -> str:
-        return digest(b"", self._compiled.mir_as_written, self._recipe.data, self._recipe.seed)
+        recipe = self._variants.with_all_data(self._compiled.mir_as_written)
+        return digest(b"", recipe.program, recipe.data, recipe.seed)
+
+    def evaluator(self) -> Evaluator:
+        if not self._rest:
+            return super().evaluator()
+        handles, design = self._rest
+        return StanEvaluator(handles.context(alone=True), design, self.dim)
+
+    def _with_constants(self) -> Callable[[Floats], float] | None:
+        whole = with_constants(self._variants.program)
+        if whole is self._variants.program:
+            return None
+        recipe = self._variants.recipe(whole.only(("functions", *DENSITY_BLOCKS)))
+        return build_handle(recipe).log_density  # type: ignore[no-any-return]
+
+    def flat_priors(self) -> list[str]:
+        return [name for name in without_priors(self._variants.program) if self._outputs[name].columns.size]
 
     def inputs(self) -> Arrays:
         return self._arrays
@@ -85,7 +103,7 @@ class ProgramModel(StanModel):
     def failing_statement(self, positions: Sequence[Floats]) -> str:
         def fails(mir: str) -> bool:
             with contextlib.suppress(SetUpError, RuntimeError):
-                handle = build_handle(self._recipe._replace(program=mir))
+                handle = build_handle(self._variants.with_all_data(mir))
                 found = (
                     handle.log_density_gradient(each[: handle.param_unc_num()].copy()) for each in positions
                 )
@@ -98,7 +116,7 @@ class ProgramModel(StanModel):
     def _explained(self, reason: str, position: Floats) -> str:
         def fails(mir: str) -> bool:
             with contextlib.suppress(SetUpError):
-                handle = build_handle(self._recipe._replace(program=mir))
+                handle = build_handle(self._variants.with_all_data(mir))
                 try:
                     handle.log_density_gradient(position[: handle.param_unc_num()].copy())
                 except RuntimeError:
@@ -108,9 +126,28 @@ class ProgramModel(StanModel):
         return explained(self._compiled.source, self._arrays, reason, fails)
 
 
-def _is_refused(recipe: Recipe, mir: str) -> bool:
+def _set_up(written: Variants) -> tuple[Variants, Recipe, Any, tuple[Handles, Design] | None]:
+    """The program that is run, with the recipe and a handle for its outputs. If a large regression was taken
+    out, the density has handles of its own, which come last with that regression's rows."""
+    blocks = (*DENSITY_BLOCKS, OUTPUT_BLOCKS[-1])
+    # A fault is left for the program as it is written, whose errors name the index.
+    with contextlib.suppress(SetUpError):
+        variants = Variants(without_row_loops(written.program), written.arrays, written.seed)
+        if regression := regression_in(variants):
+            rest = variants.recipe(regression.blocks)
+            handles = Handles(rest, build_handle(rest))
+            recipe = variants.recipe(variants.program.only(OUTPUT_BLOCKS), checked=True)
+            return variants, recipe, build_handle(recipe, aloud=True), (handles, regression.design)
+        if variants.program is not written.program:
+            recipe = variants.recipe(variants.program.only(blocks), checked=True)
+            return variants, recipe, build_handle(recipe, aloud=True), None
+    recipe = written.recipe(written.program.only(blocks), checked=True)
+    return written, recipe, build_handle(recipe, aloud=True), None
+
+
+def _is_refused(recipe: Recipe) -> bool:
     try:
-        build_handle(recipe._replace(program=mir))
+        build_handle(recipe)
     except SetUpError:
         return True
     return False
@@ -144,7 +181,7 @@ def _check_shapes(declared: Sequence[Declaration], program: Program, arrays: Arr
         if declaration.name in used
     )
     bare = Program({"functions": program.blocks.get("functions", ""), "data": text}, {})
-    for declaration, shape in zip(unsure, _shapes(unsure, bare, arrays, Recipe(as_json(used))), strict=True):
+    for declaration, shape in zip(unsure, _shapes(unsure, Variants(bare, used)), strict=True):
         with_shape(arrays[declaration.name], declaration, shape)
 
 
@@ -157,21 +194,19 @@ def _restated(declaration: Declaration, shape: tuple[int, ...]) -> str:
     return f"{f'array{outer}' if outer else ''} {kind}{own or ''} {declaration.name};"
 
 
-def _declared_outputs(
-    found: dict[str, Output], program: Program, arrays: Arrays, recipe: Recipe
-) -> dict[str, Output]:
+def _declared_outputs(found: dict[str, Output], variants: Variants) -> dict[str, Output]:
     """Add what only the declarations tell: which variables are integers, and the empty ones."""
     outputs = {}
     for block, heading in enumerate(OUTPUT_BLOCKS, start=1):
-        declarations = program.declarations.get(heading, [])
+        declarations = variants.program.declarations.get(heading, [])
         absent = [declaration for declaration in declarations if declaration.name not in found]
-        shapes = dict(zip(absent, _shapes(absent, program, arrays, recipe), strict=True))
+        shapes = dict(zip(absent, _shapes(absent, variants), strict=True))
         for declaration in declarations:
             name = declaration.name
             if 0 not in shapes.get(declaration, [0]):
                 raise _beyond_stanli(declaration)
             output = found.get(name) or Output(shapes[declaration], np.empty(0, np.int64), block)
-            _check_size(declaration, output.shape, arrays)
+            _check_size(declaration, output.shape, variants.arrays)
             outputs[name] = output._replace(is_integer=declaration.type == "int")
     return outputs
 
@@ -186,19 +221,6 @@ def _check_size(declaration: Declaration, shape: tuple[int, ...], arrays: Arrays
             )
 
 
-def _shapes(
-    declarations: Sequence[Declaration], program: Program, arrays: Arrays, recipe: Recipe
-) -> list[tuple[int, ...]]:
-    """The declared shapes. Sizes that are expressions are worked out by a small Stan program of their own."""
-    lengths = {
-        size: length
-        for declaration in declarations
-        for size, length in zip(declaration.sizes, known_lengths(declaration, arrays), strict=True)
-    }
-    if unknown := [size for size, length in lengths.items() if length is None]:
-        sizes = f"array[{len(unknown)}] int unfunnel_sizes = {{{','.join(unknown)}}};"
-        code = program.cut_down({"parameters": "real unfunnel_unused;", "generated quantities": sizes})
-        handle = build_handle(recipe._replace(program=compile_once(code)))
-        row = handle.param_constrain(np.zeros(1), include_gq=True, rng=handle.new_rng(0))
-        lengths.update(zip(unknown, map(int, row[1:]), strict=True))
-    return [tuple(lengths[size] or 0 for size in declaration.sizes) for declaration in declarations]
+def _shapes(declarations: Sequence[Declaration], variants: Variants) -> list[tuple[int, ...]]:
+    lengths = iter(variants.sizes(size for declaration in declarations for size in declaration.sizes))
+    return [tuple(next(lengths) for _ in declaration.sizes) for declaration in declarations]

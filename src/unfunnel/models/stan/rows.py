@@ -13,8 +13,9 @@ from collections.abc import Callable
 import numpy as np
 
 from unfunnel.arrays import Flags, Floats
-from unfunnel.models.stan.handles import Handles, Recipe, build_handle, compile_once
-from unfunnel.models.stan.source import OUTPUT_BLOCKS, Program
+from unfunnel.models.stan.handles import Handles, Recipe, build_handle
+from unfunnel.models.stan.source import OUTPUT_BLOCKS
+from unfunnel.models.stan.variants import Variants
 from unfunnel.models.stan.writers import Writer
 
 # A row that reads and writes this many numbers takes about as long as the seeding. Threads must take
@@ -25,8 +26,8 @@ Write = Callable[[Floats, Floats, int], Flags]
 
 
 class Rows:
-    def __init__(self, handles: Handles, recipe: Recipe, program: Program | None, data_size: int) -> None:
-        self._handles, self._recipe, self._program, self._data_size = handles, recipe, program, data_size
+    def __init__(self, handles: Handles, recipe: Recipe, variants: Variants | None) -> None:
+        self._handles, self._recipe, self._variants = handles, recipe, variants
         count = handles.first.param_num
         self._widths = [0, count(), count(include_tp=True), count(include_tp=True, include_gq=True)]
         self._writes: dict[tuple[int, int], Write] = {}
@@ -54,13 +55,12 @@ class Rows:
 
     def _write_for(self, blocks: int) -> Write:
         handles, recipe = self._handles, self._recipe
-        if self._program:
-            texts = {name: self._program.blocks.get(name, "") for name in OUTPUT_BLOCKS}
-            if any(texts[name].strip() for name in OUTPUT_BLOCKS[blocks:]):
-                code = self._program.cut_down({name: texts[name] for name in OUTPUT_BLOCKS[:blocks]})
-                recipe = recipe._replace(program=compile_once(code))
-            if self._data_size + self._widths[blocks] < _SMALL_ROW:
-                return Writer(recipe, self._widths[blocks]).write
+        if variants := self._variants:
+            texts = variants.program.only(OUTPUT_BLOCKS[:blocks])
+            if any(text.strip() for text in variants.program.only(OUTPUT_BLOCKS[blocks:]).values()):
+                recipe = variants.recipe(texts)
+            if variants.data_size(texts) + self._widths[blocks] < _SMALL_ROW:
+                return Writer(variants.recipe(texts), self._widths[blocks]).write
             if recipe is not self._recipe:
                 handles = Handles(recipe, build_handle(recipe))
         return lambda positions, rows, seed: handles.context(alone=False).write(positions, rows, blocks, seed)

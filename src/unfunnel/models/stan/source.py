@@ -3,14 +3,15 @@
 The C interface lists only output entries. It says nothing of data, integers or empty variables.
 """
 
-import itertools
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
 from unfunnel.errors import InputError
+from unfunnel.models.stan.syntax import simple, statements
 
+DENSITY_BLOCKS = ("parameters", "transformed parameters", "model")
 OUTPUT_BLOCKS = ("parameters", "transformed parameters", "generated quantities")
 
 _NOISE = re.compile(r'"[^"]*"|//[^\n]*|/\*.*?\*/|#include\s+("[^"]*"|<[^>]*>|\S+)', re.DOTALL)
@@ -41,6 +42,7 @@ class Declaration(NamedTuple):
     bounds: tuple[str, str] = ("", "")
     #: Whether it has an offset or a multiplier.
     rescaled: bool = False
+    is_local: bool = False
 
 
 class Program(NamedTuple):
@@ -48,6 +50,27 @@ class Program(NamedTuple):
 
     blocks: dict[str, str]
     declarations: dict[str, list[Declaration]]
+
+    @property
+    def is_random(self) -> bool:
+        """Whether transformed data draws random numbers. Stan makes every such function end in `_rng`."""
+        return bool(re.search(r"_rng\s*\(", self.blocks.get("transformed data", "")))
+
+    def globals(self) -> dict[str, Declaration]:
+        """The variables that the model block can see."""
+        blocks = ("data", "transformed data", *OUTPUT_BLOCKS[:2])
+        return {each.name: each for block in blocks for each in self.declarations.get(block, [])}
+
+    def density_text(self) -> str:
+        """All the code that a gradient can run."""
+        return " ".join(self.blocks.get(name, "") for name in ("functions", *DENSITY_BLOCKS))
+
+    def only(self, names: Iterable[str]) -> dict[str, str]:
+        return {name: self.blocks.get(name, "") for name in names}
+
+    def with_blocks(self, blocks: Mapping[str, str]) -> "Program":
+        """With other code in these blocks, which must declare the same variables."""
+        return self._replace(blocks=self.blocks | dict(blocks))
 
     def cut_down(self, outputs: Mapping[str, str]) -> str:
         """A program with this one's functions and data, and these blocks in place of the rest."""
@@ -60,22 +83,14 @@ class Program(NamedTuple):
         stanli lets such a local outlive its scope, and silently reads it for a later parameter or loop index.
         """
         text = self.blocks.get("transformed data", "")
-        tokens = _TOKEN.findall(blanked(text))
-        starts = [
-            place + 1
-            for place, (before, token) in enumerate(itertools.pairwise(tokens))
-            if before in "{};" and (token == "array" or token in _TYPES)
-        ]
-        declared = {
-            each.name for start in starts for each in _declared(tokens[start : tokens.index(";", start)])
-        }
+        declared = {each.name for statement, _ in simple(statements(text)) for each in declared_in(statement)}
         declared -= {each.name for each in self.declarations.get("transformed data", [])}
         later = " ".join(self.blocks.get(name, "") for name in (*OUTPUT_BLOCKS, "model"))
         if not (leaking := declared & set(re.findall(r"\w+", later))):
             return self
         uses = rf'("[^"]*")|\b({"|".join(leaking)})\b(?!\s*\()'
         renamed = re.sub(uses, lambda use: use[1] or f"unfunnel_local_{use[2]}", text)
-        return self._replace(blocks=self.blocks | {"transformed data": renamed})
+        return self.with_blocks({"transformed data": renamed})
 
     def parameters_up_to(self, name: str) -> str:
         """The `parameters` block as far as the statement that declares `name`."""
@@ -96,11 +111,19 @@ def read_program(code: str, folder: Path) -> Program:
     """`folder` is where included files lie."""
     blocks = dict(_blocks(_expand(code, folder)))
     declarations = {
-        name: [found for statement in _statements(_TOKEN.findall(text)) for found in _declared(statement)]
+        name: [
+            found._replace(is_local=False) for each in statements(text) for found in declared_in(each.text)
+        ]
         for name, text in blocks.items()
         if name not in ("functions", "model")
     }
     return Program(blocks, declarations)
+
+
+def declared_in(statement: str) -> list[Declaration]:
+    """The variables that a simple statement declares, taken to be local."""
+    tokens = _TOKEN.findall(statement)
+    return list(_declared(tokens)) if tokens and (tokens[0] == "array" or tokens[0] in _TYPES) else []
 
 
 def blanked(code: str) -> str:
@@ -148,15 +171,6 @@ def _split(tokens: list[str], separator: str) -> Iterator[list[str]]:
     yield tokens[start:]
 
 
-def _statements(tokens: list[str]) -> Iterator[list[str]]:
-    """Each statement from its type onwards, skipping any loops and local blocks before it."""
-    for statement in _split(tokens, ";"):
-        for place, token in _outside_brackets(statement):
-            if token == "array" or token in _TYPES:
-                yield statement[place:]
-                break
-
-
 def _take(tokens: list[str], opening: str, closing: str) -> tuple[list[str], list[str]]:
     """What a leading pair of brackets holds, if there is one, and what follows."""
     if tokens[0] != opening:
@@ -177,4 +191,4 @@ def _declared(tokens: list[str]) -> Iterator[Declaration]:
     bounds = (limits.get("lower", ""), limits.get("upper", ""))
     rescaled = "offset" in limits or "multiplier" in limits
     for declarator in _split(tokens, ","):
-        yield Declaration(declarator[0], kind, (*sizes[0], *sizes[1]), bounds, rescaled)
+        yield Declaration(declarator[0], kind, (*sizes[0], *sizes[1]), bounds, rescaled, True)
