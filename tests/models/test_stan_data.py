@@ -7,7 +7,7 @@ import stanio
 from numpy.testing import assert_array_equal
 
 import unfunnel as uf
-from unfunnel.models.stan.data import as_json
+from unfunnel.models.stan.data import json_member
 
 CODE = """
 data {
@@ -71,7 +71,8 @@ def test_a_dropped_axis_is_restored_where_its_length_is_an_expression():
 
 def test_the_json_says_what_stanios_does():
     arrays = {"N": np.array(2), "M": np.array([[0.1, 1e300], [np.nan, -np.inf]]), "none": np.empty(0)}
-    ours, theirs = (json.loads(write(arrays)) for write in (as_json, stanio.dump_stan_json))
+    ours = json.loads("{" + ",".join(json_member(*each) for each in arrays.items()) + "}")
+    theirs = json.loads(stanio.dump_stan_json(arrays))
     for name in arrays:
         assert_array_equal(np.array(ours[name], float), theirs[name])
 

@@ -222,3 +222,13 @@ def test_cmdstanpy_loads_it(fit, tmp_path, chains):
         np.testing.assert_array_equal(cmdstanpy.from_csv(str(tmp_path / "*.csv")).draws(), theirs.draws())
     theirs.draws_pd().to_csv(tmp_path / "frame.csv")
     np.testing.assert_array_equal(uf.load(tmp_path / "frame.csv").posterior.m, fit.posterior.m)
+
+
+def test_names_that_stan_allows_come_back_as_they_were_spelt(tmp_path):
+    draws = np.random.default_rng(0).normal(size=(3, 2, 5))
+    posterior = {
+        name: (("chain", "draw"), each) for name, each in zip(["lambda_", "mu_", "mu"], draws, strict=True)
+    }
+    uf.save(xr.DataTree.from_dict({"posterior": xr.Dataset(posterior)}), tmp_path / "fit.csv")
+    found = uf.load(tmp_path / "fit.csv").posterior
+    assert list(found) == list(posterior) and np.array_equal(found["mu_"], draws[1])

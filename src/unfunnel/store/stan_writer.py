@@ -103,6 +103,9 @@ def stan_variables(fit: xr.DataTree) -> dict[str, xr.Variable]:
 
 def _identifier(name: str) -> str:
     """A name that Stan allows, so that no reader takes part of it for an index, a comma or a formula."""
+    # Readers take a name that ends in two underscores for a statistic, so Stan allows only one.
+    if re.fullmatch(r"[^\W_]\w*(?<!__)", name):
+        return name
     return re.sub(r"\W", "_", name).strip("_") or "unnamed"
 
 

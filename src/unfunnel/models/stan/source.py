@@ -15,6 +15,9 @@ DENSITY_BLOCKS = ("parameters", "transformed parameters", "model")
 OUTPUT_BLOCKS = ("parameters", "transformed parameters", "generated quantities")
 
 _NOISE = re.compile(r'"[^"]*"|//[^\n]*|/\*.*?\*/|#include\s+("[^"]*"|<[^>]*>|\S+)', re.DOTALL)
+#: Within a string, what would look like syntax is held as a character of Unicode's private range.
+_HIDDEN = {ord(mark): 0xE000 + ord(mark) for mark in "[](){};~=,|"}
+_SHOWN = {hidden: mark for mark, hidden in _HIDDEN.items()}
 _TOKEN = re.compile(r"[\w.]+|\S")
 _OPENING, _CLOSING = frozenset("([{"), frozenset(")]}")
 _SQUARE = frozenset({"cov_matrix", "corr_matrix", "cholesky_factor_corr", "cholesky_factor_cov"})
@@ -75,7 +78,7 @@ class Program(NamedTuple):
     def cut_down(self, outputs: Mapping[str, str]) -> str:
         """A program with this one's functions and data, and these blocks in place of the rest."""
         kept = {name: self.blocks.get(name, "") for name in ("functions", "data", "transformed data")}
-        return "".join(f"{name} {{{text}}}" for name, text in {**kept, **outputs}.items())
+        return "".join(f"{name} {{{text}}}" for name, text in {**kept, **outputs}.items()).translate(_SHOWN)
 
     def without_leaks(self) -> "Program":
         """The same program, with new names for the locals of transformed data whose names are used again.
@@ -132,12 +135,12 @@ def blanked(code: str) -> str:
 
 
 def _expand(code: str, folder: Path) -> str:
-    """The code with its includes written out, its comments gone, and no brackets in its strings."""
+    """The code with its includes written out, its comments gone, and its strings' punctuation hidden."""
 
     def replace(match: re.Match[str]) -> str:
         if match[1]:
             return _expand(read_text(folder / match[1].strip('"<>'), "included file"), folder)
-        return re.sub(r"[][(){};]", " ", match[0]) if match[0].startswith('"') else " "
+        return match[0].translate(_HIDDEN) if match[0].startswith('"') else " "
 
     return _NOISE.sub(replace, code)
 

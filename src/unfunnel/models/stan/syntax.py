@@ -172,7 +172,7 @@ class Tilde(NamedTuple):
 
 def as_tilde(statement: str) -> Tilde | None:
     sides = split(statement, "~")
-    if len(sides) != 2 or re.match(r"(print|reject|fatal_error)\b", statement):
+    if len(sides) != 2:
         return None
     (_, outcome), (_, law) = sides
     return Tilde(outcome, *next(calls(law)), law[closing(law, law.index("(")) + 1 :].strip())
