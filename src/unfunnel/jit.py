@@ -1,4 +1,8 @@
-"""The one place where Numba's options and its disk cache are set."""
+"""The one place where Numba's options and its disk cache are set.
+
+Numba has no public way to give one package a cache of its own, or to leave optimisation to the outermost
+function. So this subclasses its inner classes. Its version is bounded, and the tests list what we rely on.
+"""
 
 import contextlib
 import functools
@@ -152,6 +156,15 @@ def is_cached(function: Any) -> bool:
 
 
 @functools.cache
+def package_digest() -> str:
+    """A hash of all of this package's source."""
+    digest = hashlib.sha256()
+    for source in sorted(_PACKAGE.rglob("*.py")):
+        digest.update(source.read_bytes())
+    return digest.hexdigest()
+
+
+@functools.cache
 def _digest(source: Path) -> str:
     """A hash of a file and of all that it imports from this package.
 
@@ -196,17 +209,17 @@ class _Cache(caching.FunctionCache):
 
     _impl_class = _CacheFiles
 
-    def _load_overload(self, signature: Any, target_context: Any) -> Any:
+    def load_overload(self, signature: Any, target_context: Any) -> Any:
         try:
-            return super()._load_overload(signature, target_context)
+            return super().load_overload(signature, target_context)
         except Exception:  # a damaged file can trip its reader in any way
             with contextlib.suppress(OSError):
                 self.flush()
             return None
 
-    def _save_overload(self, signature: Any, result: Any) -> None:
+    def save_overload(self, signature: Any, result: Any) -> None:
         with contextlib.suppress(OSError):
-            super()._save_overload(signature, result)
+            super().save_overload(signature, result)
 
 
 def _cached(dispatcher: Any, function: Function) -> Function:

@@ -1,6 +1,7 @@
 """The options and the disk cache of compiled code, tried on tiny functions."""
 
 import importlib.util
+import inspect
 import math
 import sys
 
@@ -72,6 +73,28 @@ def test_the_digest_follows_imports_and_nothing_else(tmp_path, monkeypatch):
     first = digest_after("callee.py", "LIMIT = 1\n")
     assert digest_after("stranger.py", "LIMIT = 2\n") == first
     assert digest_after("callee.py", "LIMIT = 2\n") != first
+
+
+@pytest.mark.parametrize(
+    "ours", [jit._Whole, jit._Fragment, jit._Apart, jit._Locator, jit._CacheFiles, jit._Cache]
+)
+def test_numba_still_has_all_that_we_override(ours):
+    """An override of a name that has moved would be ignored in silence."""
+    theirs = next(kind for kind in ours.__mro__ if kind.__module__.startswith("numba."))
+    for name in (name for name in vars(ours) if not name.startswith(("__", "_abc"))):
+        assert hasattr(theirs, name), name
+        if callable(getattr(ours, name)):
+            found, wanted = (inspect.signature(getattr(kind, name)).parameters for kind in (theirs, ours))
+            assert len(found) == len(wanted), name
+
+
+def test_numba_still_compiles_into_our_libraries_and_without_its_runtime(load):
+    grow = load(1)
+    grow(1)
+    assert [type(each.library) for each in grow.overloads.values()] == [jit._Whole]
+    allocating = jit.hot(lambda count: np.empty(count).size)
+    with pytest.raises(numba.NumbaError, match="NRT"):
+        numba.njit(lambda count: allocating(count))(3)
 
 
 def test_fast_maths_keeps_the_test_that_a_sum_is_finite():

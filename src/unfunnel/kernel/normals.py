@@ -1,7 +1,7 @@
-"""Standard normal draws, by NumPy's ziggurat (Marsaglia and Tsang, 2000), and with its very bits.
+"""Standard normal draws, by the ziggurat of Marsaglia and Tsang (2000), laid out as NumPy's is.
 
 Numba's own version branches on the sign, which the processor guesses wrongly half the time. In high
-dimension that was the dearest part of a transition.
+dimension that was the most expensive part of a transition.
 """
 
 import math
@@ -9,15 +9,32 @@ from typing import Any
 
 import numpy as np
 from numba.extending import overload
-from numba.np.random._constants import fi_double, ki_double, wi_double, ziggurat_nor_inv_r, ziggurat_nor_r
 from numba.np.random.generator_core import next_uint64
 
 from unfunnel.arrays import Floats
 from unfunnel.jit import hot
 
+#: Where the tail begins, so that 256 strips of equal area cover the curve.
+_TAIL = 3.6541528853610088
 # A random word holds a strip's number in 8 bits, then a sign, then the distance along the strip.
-_SIGNED_WIDTHS = np.concatenate([wi_double, -wi_double])
-_SURELY_UNDER = ki_double.astype(np.int64)
+_STRIPS, _DISTANCES = 256, 2**52
+
+
+def _edges() -> Floats:
+    """The right edge of each strip from the top down, after a 0. The base is as wide as its area needs."""
+    height = math.exp(-0.5 * _TAIL**2)
+    area = _TAIL * height + math.sqrt(math.pi / 2) * math.erfc(_TAIL / math.sqrt(2))
+    edges = [area / height, _TAIL]
+    while len(edges) < _STRIPS:
+        edges.append(math.sqrt(-2 * math.log(area / edges[-1] + math.exp(-0.5 * edges[-1] ** 2))))
+    return np.array([0.0, *edges[::-1]])
+
+
+# Strip 0 is the base, and the others count from the top.
+_EDGES = _edges()
+_HEIGHTS, _WIDTHS = np.exp(-0.5 * _EDGES**2), np.roll(_EDGES[1:], 1) / _DISTANCES
+_SIGNED_WIDTHS = np.concatenate([_WIDTHS, -_WIDTHS])
+_SURELY_UNDER = (np.roll(_EDGES[:-1], 1) / _WIDTHS).astype(np.int64)
 
 
 def random_word(rng: np.random.Generator) -> int:
@@ -26,6 +43,8 @@ def random_word(rng: np.random.Generator) -> int:
 
 @overload(random_word, jit_options={"_nrt": False})  # type: ignore[typeddict-unknown-key]
 def _compiled_word(rng: Any) -> Any:
+    """Numba's public way to 64 random bits, `rng.integers`, allocates an array at each call."""
+
     def word(rng: Any) -> Any:
         return np.int64(next_uint64(rng.bit_generator))
 
@@ -37,11 +56,11 @@ def fill_normal(rng: np.random.Generator, values: Floats) -> None:
     filled = 0
     while filled < len(values):
         word = random_word(rng)
-        strip, distance = word & 0xFF, (word >> 9) & (2**52 - 1)
-        value = distance * _SIGNED_WIDTHS[word & 0x1FF]
+        strip, distance = word & (_STRIPS - 1), (word >> 9) & (_DISTANCES - 1)
+        value = distance * _SIGNED_WIDTHS[word & (2 * _STRIPS - 1)]
         if distance >= _SURELY_UNDER[strip]:
             if strip == 0:
-                value = -_beyond_the_strips(rng) if distance & 0x100 else _beyond_the_strips(rng)
+                value = -_beyond_the_strips(rng) if distance & _STRIPS else _beyond_the_strips(rng)
             elif not _is_under_the_curve(rng, strip, value):
                 continue
         values[filled] = value
@@ -50,13 +69,13 @@ def fill_normal(rng: np.random.Generator, values: Floats) -> None:
 
 @hot
 def _is_under_the_curve(rng: np.random.Generator, strip: int, value: float) -> bool:
-    height = fi_double[strip] + (fi_double[strip - 1] - fi_double[strip]) * rng.random()
+    height = _HEIGHTS[strip] + (_HEIGHTS[strip - 1] - _HEIGHTS[strip]) * rng.random()
     return height < math.exp(-0.5 * value * value)
 
 
 @hot
 def _beyond_the_strips(rng: np.random.Generator) -> float:
     while True:
-        excess = -ziggurat_nor_inv_r * math.log1p(-rng.random())
+        excess = -math.log1p(-rng.random()) / _TAIL
         if -2.0 * math.log1p(-rng.random()) > excess * excess:
-            return ziggurat_nor_r + excess
+            return _TAIL + excess
