@@ -19,7 +19,8 @@ import xarray as xr
 
 import unfunnel as uf
 from benchmarks.output import command_line, figure, machine, note, print_table, save
-from unfunnel.run import driver, rounds
+from unfunnel.run import rounds
+from unfunnel.store import sink
 
 SIMPLEX_HIERARCHY = """
 data { int N; int J; vector[N] y; array[N] int group; array[3] int counts; }
@@ -79,7 +80,7 @@ def same_bits(first: xr.DataTree, second: xr.DataTree) -> bool:
 
 def run_to_be_killed(model: Any, folder: Path, began: Any) -> None:
     """Checkpoints come far more often than usual, so that many kills fall inside a write."""
-    driver.CHECKPOINT_SPACING, rounds.SHORTEST_WARMUP_PIECE = 0, 0.02
+    sink.CHECKPOINT_SPACING, rounds.SHORTEST_WARMUP_PIECE = 0, 0.02
     uf.sample(model, 5, chains=1, warmup=20, progress=False, store=folder.with_name("rehearsal"))
     began.set()
     uf.sample(model, store=folder, **KILLED_RUN)

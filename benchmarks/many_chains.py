@@ -146,7 +146,7 @@ def measure(name: str, sampler: str, arguments: argparse.Namespace) -> dict[str,
 
 
 def measure_apart(name: str, sampler: str, arguments: argparse.Namespace) -> dict[str, Any]:
-    worker = Worker(["jax", "unfunnel.run.in_lockstep", "numpyro.infer", "optax"])
+    worker = Worker(["jax", "unfunnel.run.lockstep", "numpyro.infer", "optax"])
     try:
         return worker.call(measure, name, sampler, arguments)
     except CrashedError as error:

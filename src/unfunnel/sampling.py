@@ -6,7 +6,7 @@ import os
 import warnings
 from collections.abc import Collection, Sequence
 from contextlib import ExitStack
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any
 
 import xarray as xr
 
@@ -16,6 +16,7 @@ from unfunnel.analysis.generating import simulate
 from unfunnel.analysis.jumps import note_any_jump
 from unfunnel.analysis.verdict import verdict_for
 from unfunnel.engines.blas import ONE_BLAS_THREAD
+from unfunnel.engines.lockstep.support import start_count
 from unfunnel.engines.stopping import Stop, carrying_draws
 from unfunnel.errors import InputError
 from unfunnel.models.contract import Evaluator, Model
@@ -31,9 +32,6 @@ from unfunnel.store.state import Start
 from unfunnel.store.tree import timed
 from unfunnel.warmup.methods import HMC, NUTS
 from unfunnel.warmup.modes.search import USUAL_STARTS
-
-if TYPE_CHECKING:
-    from unfunnel.models.jax.base import JaxModel
 
 
 def sample(
@@ -191,9 +189,7 @@ def perform(model: Model, request: Request, stop: Stop) -> xr.DataTree:
     if settings.searches and not settings.starts and "modes" in getattr(request.tuning, "children", ()):
         settings = dataclasses.replace(settings, starts=USUAL_STARTS)
     if settings.engine == "jax":
-        from unfunnel.run.in_lockstep import drive_in_lockstep
-
-        return drive_in_lockstep(cast("JaxModel", model), settings, inits, earlier, request.progress, stop)
+        inits = inits[: start_count(inits)]
     with ExitStack() as stack:
         folder = None if request.store is None else stack.enter_context(Folder(request.store, new=True))
         if folder:

@@ -98,3 +98,10 @@ def test_summary_of_one_draw_and_of_bad_input():
         summary(fit, ["y"])
     with pytest.raises(InputError, match="no `posterior` group"):
         summary(xr.DataTree())
+
+
+@pytest.mark.parametrize("shape", [(4, 100, 70), (1, 7, 9), (2, 3, 9), (3, 4101, 9)])
+def test_the_ess_of_many_parameters_at_once_is_that_of_each_alone(shape):
+    draws = np.random.default_rng(0).normal(size=shape).cumsum(axis=1)
+    draws[..., 1], draws[0, 1, 2], draws[0, 2, 3], draws[..., 4] = 1.0, np.nan, np.inf, draws[..., 4] // 3
+    assert_allclose(convergence.exact_ess(draws), convergence.mixing(draws).ess, rtol=1e-9)

@@ -6,7 +6,8 @@ import pytest
 import xarray as xr
 
 import unfunnel as uf
-from unfunnel.run import driver, rounds
+from unfunnel.run import rounds
+from unfunnel.store import sink
 
 #: Short runs are rightly warned about.
 QUIET = pytest.mark.filterwarnings("ignore::unfunnel.SamplingWarning")
@@ -56,4 +57,4 @@ def assert_prefix(short, long):
 def cut_rounds(monkeypatch, length):
     """Rounds of this many transitions, each with its checkpoint."""
     monkeypatch.setattr(rounds.Rounds, "affordable", lambda self, shortest=None: length)
-    monkeypatch.setattr(driver, "CHECKPOINT_SPACING", 0)
+    monkeypatch.setattr(sink, "CHECKPOINT_SPACING", 0)

@@ -1,6 +1,8 @@
 """`store` and `resume`."""
 
+import collections
 import errno
+import inspect
 import json
 import os
 import shutil
@@ -16,8 +18,11 @@ from run.cases import QUIET, assert_prefix, assert_same, cut_rounds, simplex, st
 
 import unfunnel as uf
 from unfunnel.cli import main
-from unfunnel.run import driver, precision
+from unfunnel.run import precision
+from unfunnel.store import sink
+from unfunnel.store.folder import archives
 from unfunnel.store.folder.layout import Folder, read_run
+from unfunnel.store.folder.schema import RECORDS, Record
 
 pytest.importorskip("zarr")
 pytestmark = QUIET
@@ -172,8 +177,8 @@ def test_others_can_read_but_not_write_while_it_runs(tmp_path, monkeypatch, unbr
 
 def test_draws_stream_between_checkpoints(tmp_path, monkeypatch):
     whole = uf.sample(simplex(), 1400, seed=1)
-    monkeypatch.setattr(driver, "_ROUND_VALUES", 18_000)
-    monkeypatch.setattr(driver, "CHECKPOINT_SPACING", 10**6)
+    monkeypatch.setattr(sink, "_ROUND_VALUES", 18_000)
+    monkeypatch.setattr(sink, "CHECKPOINT_SPACING", 10**6)
     assert_same(uf.sample(simplex(), 1400, seed=1, store=tmp_path), whole)
 
 
@@ -217,8 +222,8 @@ def test_other_data_and_other_folders_are_refused(finished, tmp_path, unbroken):
 
 
 def test_a_newer_format_is_refused(finished):
-    (finished / "run.json").write_text(json.dumps({"format_version": 3}))
-    with pytest.raises(uf.UnfunnelError, match=r"version 3.*Upgrade"):
+    (finished / "run.json").write_text(json.dumps({"format_version": 4}))
+    with pytest.raises(uf.UnfunnelError, match=r"version 4.*Upgrade"):
         uf.resume(finished, simplex())
 
 
@@ -262,6 +267,32 @@ def test_names_that_differ_only_in_case_are_stored_apart(tmp_path):
     assert_same(uf.resume(tmp_path, model, 20), uf.sample(model, 20, seed=1))
 
 
+@pytest.mark.parametrize("name", RECORDS)
+def test_the_schema_has_a_key_for_every_field(name):
+    """A field that it lacked would be lost in a checkpoint. Add it in `store/folder/schema.py`."""
+    assert set(RECORDS[name].fields.values()) == set(inspect.signature(RECORDS[name].kind).parameters)
+
+
+@pytest.mark.parametrize("name", RECORDS)
+def test_the_manual_gives_every_key_of_the_schema(name):
+    page = (Path(__file__).parents[2] / "docs" / "formats.md").read_text(encoding="utf-8")
+    row = next(line for line in page.splitlines() if line.startswith(f"| `{name}` record |"))
+    assert [key for key in RECORDS[name].fields if f"`{key}`" not in row] == []
+
+
+def test_a_renamed_class_and_field_read_the_same_file(finished, monkeypatch):
+    renamed = collections.namedtuple("Place", ["slope", "where"])
+    (start,) = archives.load(finished / "start.npz", "", "start")
+    monkeypatch.setitem(RECORDS, "site", Record(renamed, "position=where gradient=slope"))
+    (again,) = archives.load(finished / "start.npz", "", "start")
+    np.testing.assert_array_equal(again.sites[0].where, start.sites[0].position)
+
+
+def test_the_time_of_a_run_adds_up_over_its_calls(finished):
+    before = read_run(finished).attrs["sampling_time"]
+    assert 0 < before < uf.resume(finished, simplex()).attrs["sampling_time"]
+
+
 class Trap:
     def __reduce__(self):
         return pytest.fail, ("the folder's pickle was run",)
@@ -273,7 +304,7 @@ def test_no_pickle_is_loaded(finished):
         read_run(finished)
 
 
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("version", [1, 2, 3])
 def test_a_folder_of_each_version_resumes(version, tmp_path):
     shutil.unpack_archive(Path(__file__).with_name(f"folder_v{version}.tar.gz"), tmp_path, filter="data")
     before = read_run(tmp_path).load()

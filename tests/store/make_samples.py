@@ -9,7 +9,7 @@ import warnings
 from pathlib import Path
 
 import unfunnel as uf
-from unfunnel.store.folder.layout import FOLDER_VERSION
+from unfunnel.store.folder.schema import FOLDER_VERSION
 from unfunnel.store.versions import FORMAT_VERSION
 
 DRAWS = 20

@@ -84,12 +84,14 @@ class Stop:
             raise KeyboardInterrupt
 
 
-def why_stopped(stop: Stop, count: int, looks: Sequence[tuple[int, float]] = ()) -> str:
+def why_stopped(
+    stop: Stop, count: int, looks: Sequence[tuple[int, float]] = (), resumable: bool = False
+) -> str:
     """`looks` holds the count and the least ESS at each look so far."""
     cause = "was interrupted" if stop.interrupted else "ran out of time (`max_seconds`)"
     moment = f"after {counted(count, 'draw')} a chain" if count else "before its first draw"
     reached = f" The least ESS was {looks[-1][1]:,.0f} at the last look." if looks else ""
-    return f"The run {cause} {moment}.{reached}"
+    return f"The run {cause} {moment}.{reached}{' `resume` continues it.' * resumable}"
 
 
 def why_failed(count: int) -> str:

@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from unfunnel.arrays import Floats, Integers
 from unfunnel.estimators.screening import screen_columns
 from unfunnel.estimators.series import ess_rhat_variance, fill_normal_scores, rhat
+from unfunnel.estimators.tiles import least_sizes
 
 LEAST_DRAWS = 4
 TAILS = (0.05, 0.95)
@@ -23,6 +24,8 @@ TAILS = (0.05, 0.95)
 _LANDMARK_DRAWS = 128
 #: Past this length, summing lag by lag could cost far more than a Fourier transform.
 _LONGEST_DIRECT = 2048
+#: The parameters that are sorted together, so that they stay in the processor's cache.
+_TILE = 32
 
 
 class Mixing(NamedTuple):
@@ -59,6 +62,24 @@ def mixing(draws: NDArray[Any]) -> Mixing:
         ess_tail = min(_ess_and_rhat(indicator)[0] for indicator in below)
         figures[:, column] = ess_bulk, ess_tail, max(location_rhat, spread_rhat)
     return Mixing(*figures)
+
+
+def exact_ess(draws: NDArray[Any]) -> Floats:
+    """`mixing(draws).ess`, for many parameters at a time."""
+    chains, length, count = draws.shape
+    if not (chains and LEAST_DRAWS <= length <= 2 * _LONGEST_DIRECT):
+        return mixing(draws).ess
+    sizes, half = np.full(count, np.nan), length // 2
+    for first in range(0, count, _TILE):
+        tile = draws[:, :, first : first + _TILE].transpose(2, 0, 1).astype(np.float64, order="C")
+        series = (np.delete(tile, half, axis=2) if length % 2 else tile).reshape(len(tile), -1, half)
+        order, in_order = np.argsort(series.reshape(len(tile), -1)), np.sort(tile.reshape(len(tile), -1)).T
+        with np.errstate(invalid="ignore"):
+            cuts = np.array([_quantile(in_order, level) for level in TAILS])
+        found = least_sizes(series, order, cuts, _score_table(order.shape[1]))
+        varies = (-math.inf < in_order[0]) & (in_order[0] < in_order[-1]) & (in_order[-1] < math.inf)
+        sizes[first : first + _TILE] = np.where(varies, found, np.nan)
+    return sizes
 
 
 def screen(draws: NDArray[Any]) -> Screen:
@@ -153,7 +174,7 @@ def _ess_and_rhat(series: Floats) -> tuple[float, float]:
     return ess_rhat_variance(series, known)[:2]
 
 
-def _quantile(in_order: Floats, level: float) -> float:
+def _quantile(in_order: Floats, level: float) -> Any:
     fraction, below = math.modf(level * (len(in_order) - 1))
     low, high = in_order[int(below) : int(below) + 2]
     return low + fraction * (high - low)

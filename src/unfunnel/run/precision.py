@@ -1,4 +1,4 @@
-"""The rule behind `until_ess`. It looks at fixed counts of draws, so a seed always stops at the same one."""
+"""The rule behind `until_ess`. Its looks follow the draws alone, so a seed always stops at the same one."""
 
 import math
 from collections.abc import Sequence
@@ -7,27 +7,26 @@ import numpy as np
 import xarray as xr
 
 from unfunnel.arrays import Floats
-from unfunnel.estimators.convergence import least_ess, mixing
+from unfunnel.cores import in_pieces
+from unfunnel.estimators.convergence import exact_ess, least_ess
 from unfunnel.store.columns import Columns, group
 from unfunnel.wording import variable_of
 
 #: The count and the least ESS at each look so far.
 Looks = Sequence[tuple[int, float]]
 
-_GROWTH = 1.25
+#: The next look aims this far past the goal, with the draws grown at most so many times.
+_MARGIN, MOST_GROWTH = 1.15, 3
 #: A run is hopeless if its ESS has not doubled while its draws grew this many times, to at least so many.
 _FRUITLESS_GROWTH, _FRUITLESS_DRAWS = 8, 4000
 #: The most values on disk that are read back to judge a run.
 _MOST_READ = 2**25
+_VALUES_A_THREAD = 2**16
 
 
 def next_look(looks: Looks, wanted: float) -> int:
-    """The next rung of a ladder of counts, skipping a few that the last ESS puts clearly out of reach."""
     count, ess = looks[-1]
-    rung = math.ceil(_GROWTH * count)
-    while rung < 3 * count and rung * ess / count < 0.8 * wanted:
-        rung = math.ceil(_GROWTH * rung)
-    return rung
+    return math.ceil(count * min(_MARGIN * wanted / max(ess, 1.0), MOST_GROWTH))
 
 
 def why_hopeless(looks: Looks) -> str | None:
@@ -46,8 +45,10 @@ def least_ess_of(fit: xr.DataTree, wanted: float) -> float:
     columns = Columns(fit)
     with np.errstate(all="ignore"):
         least = _least([_least_of_batches(fit, columns), *map(least_ess, columns.blocks())])
-        if least >= wanted:
-            least = _least([least, *(_least(mixing(block).ess) for block in columns.blocks())])
+        for block in columns.blocks():
+            if least < wanted:
+                break
+            least = min(least, _least_exactly(block))
     return least if math.isfinite(least) else 0.0
 
 
@@ -59,6 +60,13 @@ def within_reach(fit: xr.DataTree) -> xr.DataTree:
     fit = fit.copy()
     fit["posterior"] = xr.DataTree(posterior.drop_vars(names[np.count_nonzero(totals <= _MOST_READ) :]))
     return fit
+
+
+def _least_exactly(block: Floats) -> float:
+    pieces = in_pieces(
+        lambda some: exact_ess(block[..., some]), block.shape[2], block.size / _VALUES_A_THREAD
+    )
+    return _least(np.concatenate(pieces))
 
 
 def _least_of_batches(fit: xr.DataTree, columns: Columns) -> float:

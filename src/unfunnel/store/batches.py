@@ -9,9 +9,9 @@ from unfunnel.jit import compiled, hot
 MOST_BATCHES = 16
 
 
-def new_moments(dim: int) -> Floats:
+def new_moments(shape: tuple[int, ...]) -> Floats:
     """For each batch, the mean of each coordinate and its sum of squared deviations."""
-    return np.zeros((MOST_BATCHES, 2, dim))
+    return np.zeros((MOST_BATCHES, 2, *shape))
 
 
 @hot

@@ -18,7 +18,7 @@ from unfunnel.store.thinned import LEAST_ROWS
 Arrays = dict[str, NDArray[Any]]
 
 #: Thinning must hide neither cost nor trouble, so these statistics cover all of a draw's transitions.
-ACROSS_THINNING: dict[str, np.ufunc] = {
+_ACROSS_THINNING: dict[str, np.ufunc] = {
     "n_steps": np.add,
     "diverging": np.logical_or,
     "reached_max_treedepth": np.logical_or,
@@ -38,10 +38,10 @@ def draw_width(model: Model) -> int:
     return max(model.dim, sum(math.prod(variable.shape) for variable in drawn))
 
 
-def block_length(model: Model) -> int:
+def block_length(model: Model, chains: int = 1) -> int:
     """Named values are made a block of draws at a time. Blocks start at fixed draws and have seeds of
     their own, so generated quantities do not depend on where a run was cut."""
-    return max(1, min(_BLOCK_DRAWS, _BLOCK_VALUES // draw_width(model)))
+    return max(1, min(_BLOCK_DRAWS, _BLOCK_VALUES // (chains * draw_width(model))))
 
 
 def sample_stride(dim: int, chains: int, count: int) -> int:
@@ -61,25 +61,29 @@ def sample_stride(dim: int, chains: int, count: int) -> int:
 class Table:
     """Named arrays with dimensions `(chain, draw, ...)`, for the draws from `first` on."""
 
-    def __init__(self, chains: int, first: int = 0) -> None:
-        self.first, self._chains, self._capacity = first, chains, 0
+    def __init__(self, chains: int) -> None:
+        self.first, self._end, self._chains, self._capacity = 0, 0, chains, 0
         self._arrays: Arrays = {}
         self._lock = threading.Lock()
 
-    def reserve(self, capacity: int) -> None:
+    def reserve(self, capacity: int, spare: int = 0) -> None:
+        """If it must grow, it takes `spare` more. Rows cost no memory until they are written."""
         if capacity > self._capacity:
-            self._capacity = capacity
+            self._capacity = capacity + spare
             for name, array in self._arrays.items():
                 self._arrays[name] = self._empty(array.shape[2:], array.dtype)
-                self._arrays[name][:, : array.shape[1]] = array
+                self._arrays[name][:, : self._end - self.first] = array[:, : self._end - self.first]
 
-    def put(self, chain: int, start: int, values: Mapping[str, NDArray[Any]]) -> None:
-        """Threads may call this at once."""
-        for name, rows in values.items():
-            place = chain, slice(start - self.first, start - self.first + len(rows))
+    def put(self, chain: int | None, start: int, values: Mapping[str, NDArray[Any]]) -> None:
+        """Rows of one chain, or with None of all, along a second axis. Threads may call this at once."""
+        chains = slice(None) if chain is None else slice(chain, chain + 1)
+        for name, given in values.items():
+            place = chains, slice(start - self.first, start - self.first + len(given))
+            rows = given.swapaxes(0, 1) if chain is None else given[None]
             with self._lock:
+                self._end = max(self._end, start + len(given))
                 if (array := self._arrays.get(name)) is None:
-                    array = self._arrays[name] = self._empty(rows.shape[1:], rows.dtype)
+                    array = self._arrays[name] = self._empty(rows.shape[2:], rows.dtype)
                 elif array.dtype != rows.dtype and not np.can_cast(rows.dtype, array.dtype):
                     # An integer quantity that failed at some draw is NaN there.
                     array = self._arrays[name] = array.astype(rows.dtype)
@@ -101,7 +105,8 @@ class Digest:
     """All that is remembered of one chain's unconstrained draws. Its size is bounded.
 
     `positions` and `gradients` are the thinned sample, `open_block` the positions since the last whole
-    block, and `moments` the batches, where those are kept.
+    block, and `moments` the batches, where those are kept. Chains that run in lockstep share one digest,
+    in which each position has the shape `(chain, dim)`.
     """
 
     positions: Floats
@@ -117,9 +122,10 @@ class Digest:
     refined: int = 0
 
     @classmethod
-    def empty(cls, dim: int, with_batches: bool) -> Self:
-        none = np.zeros((0, dim))
-        return cls(none, none, none, none, new_moments(dim) if with_batches else None)
+    def empty(cls, shape: tuple[int, ...], with_batches: bool) -> Self:
+        """`shape` is that of one position."""
+        none, moments = np.zeros((0, *shape)), new_moments(shape) if with_batches else None
+        return cls(none, none, np.zeros((0, shape[-1])), none, moments, log_densities=none[..., 0])
 
     def thinned(self, factor: int) -> Self:
         """A copy that keeps one in `factor` of the sample, and can be added to without changing this."""
@@ -136,9 +142,10 @@ class Digest:
         self.refined += int(np.count_nonzero(draws.records["refinement"]))
         self.gradients = np.concatenate([self.gradients, draws.gradients])[: len(self.positions)]
         starts = np.concatenate([self.divergence_starts, draws.divergence_starts])
-        self.divergence_starts = starts[:MOST_DIVERGENCE_STARTS]
+        self.divergence_starts = starts[: MOST_DIVERGENCE_STARTS * draws.records[0].size]
         if self.moments is not None:
-            add_draws(self.moments, count, draws.positions)
+            positions = np.ascontiguousarray(draws.positions).reshape(len(draws.positions), -1)
+            add_draws(self.moments.reshape(*self.moments.shape[:2], -1), count, positions)
 
     def whole_blocks(self, positions: Floats, length: int) -> Iterator[Floats]:
         """The blocks that these further positions complete. What is left over stays open."""
@@ -157,7 +164,7 @@ def first_draws(draws: Draws, count: int, thin: int) -> Draws:
     every = draws.records[: count * thin]
     records = every if thin == 1 else every[thin - 1 :: thin].copy()
     if thin > 1:
-        for name, combine in ACROSS_THINNING.items():
-            records[name] = combine.reduce(every[name].reshape(count, thin), axis=1)
+        for name, combine in _ACROSS_THINNING.items():
+            records[name] = combine.reduce(every[name].reshape(count, thin, *every.shape[1:]), axis=1)
     starts = draws.divergence_starts[: np.count_nonzero(every["diverging"])]
     return Draws(records, draws.positions[:count], draws.gradients, starts)

@@ -182,6 +182,11 @@ def kept_variables(model: Model, settings: Settings) -> list[Variable]:
     return kept + pointwise * bool(settings.log_likelihood)
 
 
+def omits_parameters(model: Model, settings: Settings) -> bool:
+    kept = kept_variables(model, settings)
+    return any(variable.role == "parameter" and variable not in kept for variable in model.variables)
+
+
 def inits_for(init: Init | Sequence[Init] | None, chains: int) -> list[Init | None]:
     """Each chain's starting values."""
     if init is None or isinstance(init, Mapping):

@@ -1,7 +1,8 @@
 """The two plain states from which a run can go on: its start, and a moment of sampling."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,6 +12,7 @@ from unfunnel.store.collector import Digest
 from unfunnel.warmup.modes.hopping import Mode
 from unfunnel.warmup.optimise import Site
 from unfunnel.warmup.schedule import Tuning
+from unfunnel.warmup.stages import Stage
 from unfunnel.wording import counted
 
 _LONGEST_QUOTE = 300  # a message can hold a whole matrix
@@ -25,6 +27,14 @@ class Start(NamedTuple):
     gradients: int
     #: The Fisher divergence that `earlier_map` had on its own draws.
     earlier_divergence: float = 0.0
+
+
+def tuning_without_chains(
+    map: Map, transitions: int = 0, notes: Sequence[tuple[str, str]] = (), stages: Sequence[Stage] = ()
+) -> Tuning:
+    """For a run whose chains are on a device, or that ended in warm-up. It cannot be resumed."""
+    no_orbit: Any = None
+    return Tuning(map, no_orbit, [], transitions, list(notes), stages)
 
 
 @dataclass

@@ -4,8 +4,8 @@ import functools
 import importlib.metadata
 import json
 import math
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -14,13 +14,12 @@ from numpy.typing import NDArray
 from xarray.indexes import PandasIndex
 
 from unfunnel.arrays import Floats
-from unfunnel.maps.map import Map
 from unfunnel.models.contract import Model, Variable
 from unfunnel.store.batches import batch_size
 from unfunnel.store.settings import Settings
 from unfunnel.store.state import State
 from unfunnel.store.versions import FORMAT_VERSION, THINNED
-from unfunnel.warmup.modes.hopping import LABELLED, Mode
+from unfunnel.warmup.modes.hopping import LABELLED
 from unfunnel.warmup.stages import Stage
 
 STATS = (
@@ -47,34 +46,21 @@ Entries = dict[str, tuple[tuple[str, ...], NDArray[Any]]]
 Notes = Sequence[tuple[str, str]]
 
 
-class Unconstrained(NamedTuple):
-    """What a result keeps of the draws on the sampler's own scale.
-
-    `positions` and `gradients` have shape `(chain, kept draw, dim)`, for the draws `stride - 1`,
-    `2·stride - 1` and so on. `batches` holds means and variances of shape `(chain, batch, dim)`, and
-    the batch size.
-    """
-
-    map: Map
-    stride: int
-    positions: Floats
-    gradients: Floats
-    divergence_starts: Floats
-    batches: tuple[Floats, Floats, int] | None = None
-    modes: Sequence[Mode] = ()
-
-
-def build_result(
-    model: Model,
-    kept: Sequence[Variable],
-    values: Mapping[str, NDArray[Any]],
-    stats: Mapping[str, NDArray[Any]],
-    unconstrained: Unconstrained,
+def result_of(
+    groups: Mapping[str, xr.Dataset],
     attrs: Mapping[str, Any],
+    settings: Settings,
+    state: State,
+    coordinates: Sequence[str],
+    ending: Notes,
 ) -> xr.DataTree:
-    """`values` has an array of shape `(chain, draw, ...)` for each of `kept`. No array is copied."""
-    groups = draw_groups(model, kept, values, stats) | inner_groups(unconstrained, model.coordinate_names())
-    return tree_of(groups, attrs)
+    """The whole result, from the groups of its draws and the model's attributes."""
+    tuning, count = state.tuning, groups["posterior"].sizes["draw"]
+    notes = [*state.notes, *ending]
+    run = run_attrs(settings, state.gradients, tuning.transitions, notes, tuning.stages)
+    return timed(
+        tree_of({**groups, **_inner_groups(state, count, coordinates)}, {**attrs, **run}), state.seconds
+    )
 
 
 def result_attrs(
@@ -84,10 +70,9 @@ def result_attrs(
     gradients: int,
     warmup: int,
     notes: Notes,
-    stages: Sequence[Stage] = (),
 ) -> dict[str, Any]:
     """A run is partial if it has a note of that kind."""
-    return model_attrs(model, kept) | run_attrs(settings, gradients, warmup, notes, stages)
+    return model_attrs(model, kept) | run_attrs(settings, gradients, warmup, notes, ())
 
 
 def model_attrs(model: Model, kept: Sequence[Variable]) -> dict[str, Any]:
@@ -157,24 +142,41 @@ def draw_groups(
     return {name: axes.dataset(each, sizes if name == "posterior" else {}) for name, each in entries.items()}
 
 
-def inner_groups(unconstrained: Unconstrained, coordinates: Sequence[str]) -> dict[str, xr.Dataset]:
-    """The groups by which a result explains itself."""
-    map, stride, positions, gradients, starts, batches, modes = unconstrained
-    numbers = stride * np.arange(1, positions.shape[1] + 1) - 1
-    axes = _Axes({"coordinate": np.array(coordinates, object)})
-    dims = ("chain", THINNED, "coordinate")
-    sample = {"position": (dims, positions), "gradient": (dims, gradients)}
-    groups = {
-        "unconstrained": axes.dataset(sample | {"divergence_start": (("divergence", "coordinate"), starts)}),
-        "map": xr.Dataset(map.stored()),
+def batch_group(
+    state: State, coordinates: Callable[[], Sequence[str]], count: int | None = None
+) -> dict[str, xr.Dataset]:
+    """The group `batches` for the first `count` draws, if the run keeps one."""
+    size = batch_size(state.count)
+    whole = (state.count if count is None else count) // size
+    if not (moments := [each.moments[:whole] for each in state.digests if each.moments is not None]):
+        return {}
+    means, squares = (_by_chain([each[:, part] for each in moments]) for part in range(2))
+    dims = "chain", "batch", "coordinate"
+    axes = _Axes({"coordinate": np.array(coordinates(), object)})
+    group = axes.dataset({"mean": (dims, means), "variance": (dims, squares / size)})
+    return {"batches": group.assign_attrs(batch_size=size)}
+
+
+def _inner_groups(state: State, count: int, coordinates: Sequence[str]) -> dict[str, xr.Dataset]:
+    """The groups by which a result explains itself, for the first `count` draws."""
+    digests, modes, kept = state.digests, state.modes, count // state.stride
+    dims = "chain", THINNED, "coordinate"
+    sample: Entries = {
+        "position": (dims, _by_chain([each.positions[:kept] for each in digests])),
+        "gradient": (dims, _by_chain([each.gradients[:kept] for each in digests])),
+        "divergence_start": (
+            ("divergence", "coordinate"),
+            np.concatenate([each.divergence_starts for each in digests]),
+        ),
     }
-    groups["unconstrained"] = (
-        groups["unconstrained"].drop_vars(THINNED).assign_coords(draw=(THINNED, numbers))
-    )
-    if batches:
-        dims = ("chain", "batch", "coordinate")
-        groups["batches"] = axes.dataset({"mean": (dims, batches[0]), "variance": (dims, batches[1])})
-        groups["batches"].attrs["batch_size"] = batches[2]
+    unconstrained = _Axes({"coordinate": np.array(coordinates, object)}).dataset(sample).drop_vars(THINNED)
+    groups = {
+        "unconstrained": unconstrained.assign_coords(
+            draw=(THINNED, state.stride * np.arange(1, kept + 1) - 1)
+        ),
+        "map": xr.Dataset(state.tuning.map.stored()),
+        **batch_group(state, lambda: coordinates, count),
+    }
     if modes[1:] or (modes and modes[0].copies > 1):
         figures = {
             "weight": [math.exp(mode.log_weight) for mode in modes],
@@ -191,22 +193,9 @@ def statistics_of(state: State) -> dict[str, np.dtype]:
     return {name: LABELLED[name] for name in (*STATS, *["mode"] * state.is_multimodal)}
 
 
-def unconstrained_of(state: State, count: int) -> Unconstrained:
-    """For the first `count` draws."""
-    digests, size, batches = state.digests, batch_size(state.count), None
-    if moments := [each.moments[: count // size] for each in digests if each.moments is not None]:
-        means, variances = (np.stack([each[:, part] for each in moments]) for part in range(2))
-        variances /= size
-        batches = means, variances, size
-    return Unconstrained(
-        state.tuning.map,
-        state.stride,
-        np.stack([each.positions[: count // state.stride] for each in digests]),
-        np.stack([each.gradients[: count // state.stride] for each in digests]),
-        np.concatenate([each.divergence_starts for each in digests]),
-        batches,
-        state.modes,
-    )
+def _by_chain(parts: Sequence[Floats]) -> Floats:
+    """One array of shape `(chain, draw, dim)`, from that of each digest."""
+    return np.stack(parts) if parts[0].ndim == 2 else np.ascontiguousarray(parts[0].swapaxes(0, 1))
 
 
 class _Axes:

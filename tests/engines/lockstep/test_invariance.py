@@ -14,7 +14,7 @@ from maps.examples import full_map
 import unfunnel as uf
 from unfunnel.engines.lockstep import layers, orbits
 from unfunnel.engines.lockstep.chains import DeviceChains
-from unfunnel.engines.lockstep.orbits import Orbit
+from unfunnel.engines.lockstep.orbits import TimedTrajectory
 from unfunnel.engines.lockstep.program import program_for
 from unfunnel.engines.lockstep.tables import usual_capacity
 from unfunnel.maps.funnels.tables import NONE
@@ -44,7 +44,7 @@ def move(name, turn, n_steps, halvings, map=None, fresh=False, transitions=3, dt
         log_densities, gradients = jax.device_get(jax.jit(densities.batched(model.log_density))(start.T))
     chains = DeviceChains(program_for(model, CHAINS, dtype, usual_capacity(dim), np.inf), seed=1)
     assert chains.place(map or identity_map(dim), Trace(start, gradients.T, log_densities))
-    orbit = Orbit(np.full(CHAINS, turn), n_steps, 0.2, 1.0, halvings)
+    orbit = TimedTrajectory(np.full(CHAINS, turn), n_steps, 0.2, 1.0, halvings)
     end, counts, reports = np.full_like(start, np.nan), np.zeros(CHAINS), []
     while counts.min() < transitions:
         report, sites = chains.advance(orbit, 1)
@@ -52,7 +52,7 @@ def move(name, turn, n_steps, halvings, map=None, fresh=False, transitions=3, dt
         end[wanted] = sites.positions[0, wanted]
         reports.append(np.array(report)[:, 0, wanted])
         counts += wanted
-    return start, end, orbits.Report(*np.hstack(reports))
+    return start, end, orbits.RoundReport(*np.hstack(reports))
 
 
 @pytest.mark.parametrize("halvings", [0, 3])

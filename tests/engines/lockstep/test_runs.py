@@ -18,9 +18,10 @@ from engines.lockstep import densities
 
 import unfunnel as uf
 from unfunnel.engines.lockstep.chains import DeviceChains
+from unfunnel.engines.lockstep.support import start_count
 from unfunnel.estimators.convergence import mixing
 from unfunnel.maps.funnels.layer import Funnels
-from unfunnel.run import in_lockstep
+from unfunnel.run import lockstep
 from unfunnel.warmup import ensemble
 
 pytestmark = pytest.mark.filterwarnings("ignore::unfunnel.SamplingWarning")
@@ -107,7 +108,7 @@ def test_the_stages_are_the_native_engines_and_a_native_fit_serves_as_tuning(fun
     with pytest.raises(uf.UnfunnelError, match=r"has a block layer.*Leave out `tuning`"):
         sample(funnel, tuning=uf.sample(funnel, 100, seed=1))
 
-    monkeypatch.setattr(ensemble, "KINDS", in_lockstep.KINDS)
+    monkeypatch.setattr(ensemble, "KINDS", lockstep.KINDS)
     native, fresh = uf.sample(funnel, 100, seed=1), sample(funnel)
     tuned = sample(funnel, tuning=native)
     names = [[stage["name"] for stage in json.loads(fit.attrs["stages"])] for fit in (native, fresh, tuned)]
@@ -176,12 +177,9 @@ def test_each_chain_can_have_its_own_start(funnel):
     assert "superchains" not in fit.attrs
 
 
-@pytest.mark.parametrize(
-    ("chains", "sizes"), [(3, [1] * 3), (16, [2] * 8), (100, [10] * 10), (17, [3] + [2] * 7)]
-)
-def test_consecutive_chains_share_starts(chains, sizes):
-    starts = in_lockstep.shared_starts([None] * chains)
-    assert starts.tolist() == np.repeat(np.arange(len(sizes)), sizes).tolist()
+@pytest.mark.parametrize(("chains", "starts"), [(3, 3), (16, 8), (100, 10), (17, 8)])
+def test_consecutive_chains_share_starts(chains, starts):
+    assert start_count([None] * chains) == starts
 
 
 def test_superchains_in_separate_modes_are_reported_and_a_massless_one_restarted():
@@ -231,12 +229,12 @@ def test_what_is_not_kept_has_batches_and_a_thinned_sample(funnel):
     whole, part = sample(funnel, 240), sample(funnel, 240, var_names=["y"])
     x = whole.posterior["x"].values
     assert list(part.posterior) == ["y"]
-    assert part.batches.attrs["batch_size"] == 30
+    assert part.batches.attrs["batch_size"] == 16
     np.testing.assert_allclose(
-        part.batches["mean"][..., :9], x.reshape(256, 8, 30, 9).mean(axis=2), atol=1e-9
+        part.batches["mean"][..., :9], x.reshape(256, 15, 16, 9).mean(axis=2), atol=1e-9
     )
     np.testing.assert_allclose(
-        part.batches["variance"][..., :9], x.reshape(256, 8, 30, 9).var(axis=2), rtol=1e-6
+        part.batches["variance"][..., :9], x.reshape(256, 15, 16, 9).var(axis=2), rtol=1e-6
     )
     assert part.unconstrained["draw"].values.tolist() == list(range(2, 240, 3))
     np.testing.assert_array_equal(part.unconstrained["position"][..., :9], x[:, 2::3])
@@ -273,7 +271,7 @@ def test_round_off_in_float32_is_named():
 def test_too_many_chains_for_the_device(monkeypatch):
     data = np.linspace(-1, 1, 100_000)
     model = uf.from_jax(lambda x: -jnp.sum(jnp.logaddexp(0, data[:, None] @ x[None])), np.zeros(2))
-    monkeypatch.setattr(in_lockstep, "memory_bytes", lambda: 1e9)
+    monkeypatch.setattr(lockstep, "memory_bytes", lambda: 1e9)
     with pytest.raises(uf.UnfunnelError, match=r"4,096 chains .* GB.*Run fewer `chains`"):
         sample(model, chains=4096)
 

@@ -6,8 +6,15 @@ import jax
 import numpy as np
 
 from unfunnel.arrays import Floats
-from unfunnel.engines.lockstep.orbits import Orbit, Point, Report, Search, State, parts
-from unfunnel.engines.lockstep.program import Program
+from unfunnel.engines.lockstep.orbits import (
+    DevicePoint,
+    DeviceState,
+    Refinement,
+    RoundReport,
+    TimedTrajectory,
+    parts,
+)
+from unfunnel.engines.lockstep.program import DeviceProgram
 from unfunnel.engines.lockstep.tables import tabulate, usual_capacity
 from unfunnel.maps.map import Map
 from unfunnel.warmup.engine import Trace
@@ -21,7 +28,7 @@ class DeviceChains:
 
     map: Map
 
-    def __init__(self, program: Program, seed: int) -> None:
+    def __init__(self, program: DeviceProgram, seed: int) -> None:
         self.program, self.count, self.dim = program, program.chains, program.dim
         self.gradients = self.rounds = 0
         self._capacity = usual_capacity(self.dim)
@@ -35,16 +42,16 @@ class DeviceChains:
         )
         if not (np.abs(phase) < np.finfo(self.program.dtype).max).all():
             return False
-        point = Point(phase, np.vstack([sites.positions.T, sites.gradients.T, sites.log_densities]))
+        point = DevicePoint(phase, np.vstack([sites.positions.T, sites.gradients.T, sites.log_densities]))
         tables, self._capacity = tabulate(map, self._capacity)
         self._take_round = self.program.compiled(self._capacity)
         self.map, self._tables = map, self.program.put_whole(tables)
         self._state = self.program.put_rows(
-            State(point, point, phase, np.zeros((len(Search._fields), self.count)))
+            DeviceState(point, point, phase, np.zeros((len(Refinement._fields), self.count)))
         )
         return True
 
-    def advance(self, orbit: Orbit, rounds: int) -> tuple[Report, Trace]:
+    def advance(self, orbit: TimedTrajectory, rounds: int) -> tuple[RoundReport, Trace]:
         """Both have a first axis of rounds. All are queued before any is awaited, to keep a GPU busy."""
         orbit, made = self.program.cast(orbit), []
         with self.program.settings():
@@ -54,7 +61,7 @@ class DeviceChains:
                 self.gradients += self.count * int(orbit.n_steps)
                 made.append((report, self._state.current.site))
             reports, sites = (np.array(each, np.float64) for each in zip(*jax.device_get(made), strict=True))
-        return Report(*reports.swapaxes(0, 1)), self._split(sites)
+        return RoundReport(*reports.swapaxes(0, 1)), self._split(sites)
 
     def sites(self) -> Trace:
         return self._split(np.asarray(self._state.current.site, np.float64))

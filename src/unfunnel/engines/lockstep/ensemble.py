@@ -42,7 +42,7 @@ _LONGEST_TRIAL, _MOST_TRIALS, _MOST_DISCARDED = 48, 6, 100
 _DRIFT_ERRORS, _DRIFT_DEVIATIONS = 3.5, 0.2
 
 
-class Ensemble:
+class DeviceEnsemble:
     """A `warmup.engine.Engine`, whose traces have a row for each group of chains that share a start.
 
     `starts` has the number of each chain's start. `tick` follows each transition, and may raise.

@@ -7,14 +7,14 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from unfunnel.engines.lockstep.tables import Block, Tables
+from unfunnel.engines.lockstep.tables import ChildBlock, DeviceMap
 
 # As in `maps.shapes.curve` and `maps.funnels.tables`.
 _STRAIGHT = 0.1
 _RESOLUTION = 64
 
 
-def forward(tables: Tables, whitened: Array) -> tuple[Array, Array, Callable[[Array], Array]]:
+def forward(tables: DeviceMap, whitened: Array) -> tuple[Array, Array, Callable[[Array], Array]]:
     """Positions, log Jacobians (not finite where the map fails), and the way from gradients to forces."""
     scale = tables.scale[:, None]
     straight = tables.centre[:, None] + scale * _stretched(tables, whitened)
@@ -28,7 +28,7 @@ def forward(tables: Tables, whitened: Array) -> tuple[Array, Array, Callable[[Ar
     return tables.origin[:, None] + offsets[:-1], shape_jacobian + funnel_jacobian, pull_back
 
 
-def _stretched(tables: Tables, rows: Array) -> Array:
+def _stretched(tables: DeviceMap, rows: Array) -> Array:
     def along_block(index: Array, rows: Array) -> Array:
         basis, stretch = _entry((tables.basis, tables.stretch), index)
         return rows + basis.T @ ((stretch - 1)[:, None] * (basis @ rows))
@@ -63,7 +63,7 @@ def _rows(array: Array, indices: Array) -> Array:
     return array.at[indices].get(mode="clip", wrap_negative_indices=False)
 
 
-def _features(block: Block, offsets: Array) -> tuple[Array, Array]:
+def _features(block: ChildBlock, offsets: Array) -> tuple[Array, Array]:
     """Each feature's factor and location."""
     parent, second_parent, location = _rows(offsets, block.sources)
     exponent, second_exponent, floor, bend = block.factors[:, :, None]
@@ -71,7 +71,7 @@ def _features(block: Block, offsets: Array) -> tuple[Array, Array]:
     return jnp.where(bend != 0, parent, precision), location
 
 
-def _apply_funnels(tables: Tables, shaped: Array) -> tuple[Array, Array]:
+def _apply_funnels(tables: DeviceMap, shaped: Array) -> tuple[Array, Array]:
     def apply_block(index: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
         offsets, log_jacobian = carry
         block = _entry(tables.blocks, index)
@@ -88,7 +88,7 @@ def _apply_funnels(tables: Tables, shaped: Array) -> tuple[Array, Array]:
     return lax.fori_loop(0, tables.n_child_blocks, apply_block, (offsets, jnp.zeros_like(shaped[0])))
 
 
-def _pull_back_funnels(tables: Tables, offsets: Array, gradient: Array) -> Array:
+def _pull_back_funnels(tables: DeviceMap, offsets: Array, gradient: Array) -> Array:
     """A loop of unknown length has no automatic reverse, so this runs the blocks backwards itself."""
 
     def pull_back_block(done: Array, gradient: Array) -> Array:

@@ -13,13 +13,13 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from unfunnel.engines.lockstep.layers import forward
-from unfunnel.engines.lockstep.tables import Tables
+from unfunnel.engines.lockstep.tables import DeviceMap
 
 #: The log densities and gradients at positions of shape `(coordinate, chain)`.
 Density = Callable[[Array], tuple[Array, Array]]
 
 
-class Orbit(NamedTuple):
+class TimedTrajectory(NamedTuple):
     """A step turns a standard normal by `turn` (one for each chain), give or take the share `jitter`.
 
     It is halved, at most `max_halvings` times, until the energy at the ends of rounds spans `tolerance`.
@@ -32,14 +32,14 @@ class Orbit(NamedTuple):
     max_halvings: Any
 
 
-class Point(NamedTuple):
+class DevicePoint(NamedTuple):
     """Rows are stacked, since every separate array adds to the time for compiling and for a call."""
 
     phase: Any  # whitened position, momentum, force, and the log density with the log Jacobian
     site: Any  # position, gradient, and the model's log density
 
 
-class Search(NamedTuple):
+class Refinement(NamedTuple):
     """Where each chain is in its transition. All zero, it is about to begin one."""
 
     rounds: Any  # spent on this transition
@@ -51,7 +51,7 @@ class Search(NamedTuple):
     highest: Any
 
 
-class Report(NamedTuple):
+class RoundReport(NamedTuple):
     """What a round says of each chain. It describes a transition where `finished` is set."""
 
     finished: Any
@@ -63,11 +63,11 @@ class Report(NamedTuple):
     diverging: Any
 
 
-class State(NamedTuple):
-    current: Point
-    proposal: Point
+class DeviceState(NamedTuple):
+    current: DevicePoint
+    proposal: DevicePoint
     moving: Any  # a phase
-    search: Any  # a stacked `Search`
+    search: Any  # a stacked `Refinement`
 
 
 def parts(phase: Any) -> tuple[Any, Any, Any, Any]:
@@ -84,7 +84,7 @@ def energy(phase: Array) -> Array:
     return 0.5 * (momentum * momentum).sum(axis=0) - whitened_density
 
 
-def leapfrog(density: Density, tables: Tables, phase: Array, size: Array, n_steps: Array) -> Point:
+def leapfrog(density: Density, tables: DeviceMap, phase: Array, size: Array, n_steps: Array) -> DevicePoint:
     """Fitted steps of each chain's own size. From a point with no density on, the momentum is NaN."""
     kick, drift = 0.5 * size, size / (1 + 0.25 * size * size)
 
@@ -104,7 +104,7 @@ def leapfrog(density: Density, tables: Tables, phase: Array, size: Array, n_step
     state = lax.fori_loop(
         0, n_steps, step, (whitened, momentum, force, whitened_density, whitened, force, whitened_density)
     )
-    return Point(_stack(*state[:4]), _stack(*state[4:]))
+    return DevicePoint(_stack(*state[:4]), _stack(*state[4:]))
 
 
 def _choose(where: Array, chosen: Any, otherwise: Any) -> Any:
@@ -117,13 +117,13 @@ def _is_reversible(came_back: Array) -> Array:
 
 
 def take_round(
-    density: Density, tables: Tables, orbit: Orbit, chains: State, noise: Array
-) -> tuple[State, Array]:
-    """The chains one round on, and the stacked `Report`.
+    density: Density, tables: DeviceMap, orbit: TimedTrajectory, chains: DeviceState, noise: Array
+) -> tuple[DeviceState, Array]:
+    """The chains one round on, and the stacked `RoundReport`.
 
     `noise` has a row of standard normals for each coordinate, and then two rows that are uniform on [0, 1).
     """
-    current, proposal, search = chains.current, chains.proposal, Search(*chains.search)
+    current, proposal, search = chains.current, chains.proposal, Refinement(*chains.search)
     whitened, momentum, force, whitened_density = parts(current.phase)
     shake, coin = noise[-2:]
 
@@ -154,7 +154,7 @@ def take_round(
     rise = jnp.where(stands, proposed - first, jnp.inf)
     accepted = coin < jnp.exp(-rise)
 
-    following = Search(
+    following = Refinement(
         search.rounds + 1,
         jnp.where(arrived, 0, search.halvings + rough),
         jnp.where(rough | smooth, 0, search.done + 1),
@@ -163,7 +163,7 @@ def take_round(
         lowest,
         highest,
     )
-    report = Report(
+    report = RoundReport(
         finished,
         rise,
         jnp.where(accepted, proposed, first),
@@ -173,4 +173,4 @@ def take_round(
         diverging,
     )
     searches = jnp.where(finished, 0, jnp.stack(following))
-    return State(_choose(accepted, proposal, current), proposal, end.phase, searches), jnp.stack(report)
+    return DeviceState(_choose(accepted, proposal, current), proposal, end.phase, searches), jnp.stack(report)

@@ -12,22 +12,22 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from unfunnel.engines.lockstep.narrowing import evaluate_narrowly, narrow
-from unfunnel.engines.lockstep.orbits import Orbit, Point, Search, State, take_round
+from unfunnel.engines.lockstep.orbits import DevicePoint, DeviceState, Refinement, TimedTrajectory, take_round
 from unfunnel.engines.lockstep.tables import Capacity, tabulate
 from unfunnel.errors import InputError
 from unfunnel.maps.map import identity_map
 from unfunnel.models.jax.base import TRACING, JaxModel
 
-_programs: weakref.WeakKeyDictionary[JaxModel, "Program"] = weakref.WeakKeyDictionary()
+_programs: weakref.WeakKeyDictionary[JaxModel, "DeviceProgram"] = weakref.WeakKeyDictionary()
 
 
 def program_for(
     model: JaxModel, chains: int, dtype: type, capacity: Capacity, host_memory: float
-) -> "Program":
+) -> "DeviceProgram":
     """A model keeps its latest program, so a second run with the same sizes compiles nothing."""
     devices, known = devices_for(chains), _programs.get(model)
     if known is None or (known.chains, known.dtype, known.devices) != (chains, dtype, devices):
-        known = _programs[model] = Program(model, chains, dtype, devices, host_memory)
+        known = _programs[model] = DeviceProgram(model, chains, dtype, devices, host_memory)
     known.prepare(capacity)
     return known
 
@@ -41,7 +41,7 @@ def devices_for(chains: int) -> list[Any]:
     return devices[: max(count for count in range(1, len(devices) + 1) if chains % count == 0)]
 
 
-class Program:
+class DeviceProgram:
     """Every array with a chain axis has it last, and is split along it. The rest are on every device."""
 
     def __init__(
@@ -53,7 +53,7 @@ class Program:
         self._whole, self._each, self._rows = (
             NamedSharding(mesh, PartitionSpec(*axes)) for axes in ((), ("chain",), (None, "chain"))
         )
-        self._orbit = Orbit(self._each, *[self._whole] * 4)
+        self._orbit = TimedTrajectory(self._each, *[self._whole] * 4)
         self._compiled: dict[Capacity, Future[Any]] = {}
         batched = jax.vmap(jax.value_and_grad(model.log_density), in_axes=1, out_axes=(0, 1))
         with TRACING, self.settings():
@@ -92,11 +92,11 @@ class Program:
         dim, chains = self.dim, self.chains
         phase, site, search, noise = (
             jax.ShapeDtypeStruct((rows, chains), self.dtype)
-            for rows in (3 * dim + 1, 2 * dim + 1, len(Search._fields), dim + 2)
+            for rows in (3 * dim + 1, 2 * dim + 1, len(Refinement._fields), dim + 2)
         )
-        state = State(Point(phase, site), Point(phase, site), phase, search)
+        state = DeviceState(DevicePoint(phase, site), DevicePoint(phase, site), phase, search)
         tables = self.cast(tabulate(identity_map(dim), capacity)[0])
-        orbit = self.cast(Orbit(np.zeros(chains), 1, 0.0, 0.0, 0))
+        orbit = self.cast(TimedTrajectory(np.zeros(chains), 1, 0.0, 0.0, 0))
         function = jax.jit(
             functools.partial(_round, self._density),
             in_shardings=(self._whole, self._whole, self._orbit, self._rows, self._rows),

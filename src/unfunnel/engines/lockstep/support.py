@@ -1,11 +1,15 @@
-"""What the JAX engine refuses. This is checked without importing JAX."""
+"""What the JAX engine refuses, and how its chains start. None of this imports JAX."""
 
+import math
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from unfunnel.errors import InputError
 from unfunnel.models.contract import Model
+
+# Enough groups for nested R-hat, and few enough to optimise each start on the host.
+_STARTS = 8
 
 _UNSUPPORTED = {
     "method": "it takes timed orbits only, since NUTS would make every chain wait for the longest tree",
@@ -13,6 +17,15 @@ _UNSUPPORTED = {
     "executor": "its chains run on the devices of this process",
     "store": "it keeps no checkpoints",
 }
+
+
+def start_count(inits: Sequence[Any]) -> int:
+    """How many starts these chains share, in equal groups where that can be."""
+    chains = len(inits)
+    if chains < 2 * _STARTS or any(init is not inits[0] for init in inits):
+        return chains
+    divisors = [count for count in range(_STARTS // 2, min(2 * _STARTS + 1, chains)) if chains % count == 0]
+    return min(divisors, key=lambda count: abs(math.log(count / _STARTS)), default=_STARTS)
 
 
 def check_supported(model: Model, arguments: Mapping[str, Any]) -> None:

@@ -36,7 +36,7 @@ class Capacity(NamedTuple):
     child_blocks: int
 
 
-class Block(NamedTuple):
+class ChildBlock(NamedTuple):
     """Children that do not depend on each other. A feature is a factor times a location.
 
     Siblings share their features, so all their precisions and pulls are one product with `coefficients`.
@@ -50,7 +50,7 @@ class Block(NamedTuple):
     coefficients: Any  # (2 · width, features): of the precisions, then of the pulls
 
 
-class Tables(NamedTuple):
+class DeviceMap(NamedTuple):
     """`curves` has each coordinate's centre, scale, skew and two tails. A scale of 0 means no curve."""
 
     centre: Any
@@ -60,7 +60,7 @@ class Tables(NamedTuple):
     n_direction_blocks: Any
     curves: Any
     origin: Any
-    blocks: Block
+    blocks: ChildBlock
     n_child_blocks: Any
 
 
@@ -77,7 +77,7 @@ def usual_capacity(dim: int) -> Capacity:
     return Capacity(width, max(_USUAL_FEATURES, width), direction_blocks, min(dim, MOST_DEPTH + spare))
 
 
-def tabulate(map: Map, capacity: Capacity) -> tuple[Tables, Capacity]:
+def tabulate(map: Map, capacity: Capacity) -> tuple[DeviceMap, Capacity]:
     """The map's tables, and their capacity, which is larger than `capacity` only if it has to be."""
     affine, shapes, funnels = parts_of(map)
     children = [_features(funnels, child) for child in funnels.children]
@@ -89,7 +89,7 @@ def tabulate(map: Map, capacity: Capacity) -> tuple[Tables, Capacity]:
         direction_blocks=_grown(capacity.direction_blocks, n_direction_blocks),
         child_blocks=_grown(capacity.child_blocks, len(groups)),
     )
-    tables = Tables(
+    tables = DeviceMap(
         affine.centre,
         affine.scale,
         *_directions(affine, capacity),
@@ -165,9 +165,9 @@ def _grouped(
         yield group
 
 
-def _blocks(funnels: Funnels, groups: list[list[int]], capacity: Capacity) -> Block:
+def _blocks(funnels: Funnels, groups: list[list[int]], capacity: Capacity) -> ChildBlock:
     dim, count = len(funnels.origin), capacity.child_blocks
-    blocks = Block(
+    blocks = ChildBlock(
         np.tile(np.arange(dim + 1, dim + 1 + capacity.width, dtype=np.int32), (count, 1)),
         np.zeros((count, capacity.width)),
         np.full((count, 3, capacity.features), dim, np.int32),
@@ -175,7 +175,7 @@ def _blocks(funnels: Funnels, groups: list[list[int]], capacity: Capacity) -> Bl
         np.zeros((count, 2 * capacity.width, capacity.features)),
     )
     for number, group in enumerate(groups):
-        block = Block(*(table[number] for table in blocks))
+        block = ChildBlock(*(table[number] for table in blocks))
         columns = {(NONE, NONE): 0}
         for row, child in enumerate(funnels.children[group]):
             block.children[row], block.origins[row] = child["coordinate"], funnels.origin[child["coordinate"]]

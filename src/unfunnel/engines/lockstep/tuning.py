@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from unfunnel.arrays import Floats, Integers
-from unfunnel.engines.lockstep.orbits import Orbit
+from unfunnel.engines.lockstep.orbits import TimedTrajectory
 from unfunnel.warmup.rule import wins
 
 #: On a standard normal, an orbit this long gives an independent draw.
@@ -50,12 +50,14 @@ class Tuner:
         n_steps = max(1, math.ceil(min(duration / self.largest - _SHORTFALL, most_steps)))
         return n_steps, min(self.largest, duration / n_steps)
 
-    def cautious_orbit(self, n_steps: int, turn: float) -> Orbit:
-        return Orbit(turn * self.caution, n_steps, _jitter(n_steps), math.inf, 0)
+    def cautious_orbit(self, n_steps: int, turn: float) -> TimedTrajectory:
+        return TimedTrajectory(turn * self.caution, n_steps, _jitter(n_steps), math.inf, 0)
 
-    def exact_orbit(self) -> Orbit:
+    def exact_orbit(self) -> TimedTrajectory:
         n_steps, turn = self.plan(self.duration)
-        return Orbit(np.full(len(self.caution), turn), n_steps, _jitter(n_steps), TOLERANCE, MOST_HALVINGS)
+        return TimedTrajectory(
+            np.full(len(self.caution), turn), n_steps, _jitter(n_steps), TOLERANCE, MOST_HALVINGS
+        )
 
     def learn(self, rises: Floats, turn: float, age: int) -> None:
         """Take in each chain's rise in energy at this turn. `age` counts the window's rounds so far."""

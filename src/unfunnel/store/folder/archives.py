@@ -10,43 +10,32 @@ import numpy as np
 from numpy.typing import NDArray
 
 from unfunnel.errors import InputError, RunError, UnfunnelError
-from unfunnel.kernel.chain import Chain, Draws
-from unfunnel.kernel.integrator import Integrator
-from unfunnel.kernel.orbit import Orbit
 from unfunnel.maps.map import Map, read_map
-from unfunnel.store.collector import Digest
+from unfunnel.store.folder.schema import FOLDER_VERSION, RECORDS, migrated
 from unfunnel.store.staging import sync
-from unfunnel.store.state import Start, State
-from unfunnel.warmup.modes.hopping import Mode
-from unfunnel.warmup.optimise import Site
-from unfunnel.warmup.schedule import Tuning
-from unfunnel.warmup.stages import Stage
 
 #: Marks a file that is still being written. Zarr uses the same suffix.
 UNFINISHED = ".partial"
 
-#: The only classes that a file can name. None does more than hold its fields.
-_KINDS: dict[str, Any] = {
-    kind.__name__: kind
-    for kind in (Chain, Digest, Draws, Integrator, Mode, Orbit, Site, Stage, Start, State, Tuning)
-}
-#: Fields of version 1, by class, and their names today.
-_RENAMED = {("Site", "level"): "log_density"}
+_RECORD_NAMES = {record.kind: name for name, record in RECORDS.items()}
 
 
-def save(path: Path, value: Any) -> None:
+def save(path: Path, **parts: Any) -> None:
     arrays: dict[str, Any] = {}
-    outline = json.dumps(_packed(value, arrays))
+    outline = json.dumps({"format_version": FOLDER_VERSION} | _each_packed(parts, arrays))
     with replacing(path) as file:
         np.savez(file, outline=np.frombuffer(outline.encode(), np.uint8), **arrays)
 
 
-def load(path: Path, remedy: str) -> Any:
+def load(path: Path, remedy: str, *parts: str) -> list[Any]:
     with reading(path, remedy), path.open("rb") as file, np.load(file, allow_pickle=False) as arrays:
         # NumPy would trust an array's header before it reached the checksum.
         if damaged := arrays.zip.testzip():
             raise ValueError(f"{damaged} fails its checksum")
-        return _unpacked(json.loads(arrays["outline"].tobytes()), arrays)
+        outline = json.loads(arrays["outline"].tobytes())
+        if "format_version" not in outline:
+            outline = migrated(outline, parts)
+        return [_unpacked(outline[part], arrays) for part in parts]
 
 
 @contextmanager
@@ -91,16 +80,19 @@ def _packed(value: Any, arrays: dict[str, NDArray[Any]]) -> Any:
         arrays[name := str(len(arrays))] = value
         return {"array": name}
     if isinstance(value, Map):
-        return {"Map": _packed({name: array for name, (_, array) in value.stored().items()}, arrays)["dict"]}
-    if type(value).__name__ in _KINDS:
-        fields = value._asdict() if hasattr(value, "_asdict") else vars(value)
-        return {type(value).__name__: _packed(fields, arrays)["dict"]}
+        return {"map": _each_packed({name: array for name, (_, array) in value.stored().items()}, arrays)}
+    if record := _RECORD_NAMES.get(type(value)):
+        return {record: _each_packed(RECORDS[record].stored(value), arrays)}
     if isinstance(value, dict):
-        return {"dict": {name: _packed(item, arrays) for name, item in value.items()}}
+        return {"dict": _each_packed(value, arrays)}
     if isinstance(value, list | tuple):
         items = [_packed(item, arrays) for item in value]
         return items if isinstance(value, list) else {"tuple": items}
     return value.item() if isinstance(value, np.generic) else value
+
+
+def _each_packed(values: dict[str, Any], arrays: dict[str, NDArray[Any]]) -> dict[str, Any]:
+    return {name: _packed(item, arrays) for name, item in values.items()}
 
 
 def _unpacked(outline: Any, arrays: Any) -> Any:
@@ -113,7 +105,7 @@ def _unpacked(outline: Any, arrays: Any) -> Any:
         return arrays[content]
     if kind == "tuple":
         return tuple(_unpacked(content, arrays))
-    fields = {_RENAMED.get((kind, name), name): _unpacked(item, arrays) for name, item in content.items()}
-    if kind == "Map":
+    fields = {name: _unpacked(item, arrays) for name, item in content.items()}
+    if kind == "map":
         return read_map(fields)
-    return fields if kind == "dict" else _KINDS[kind](**fields)
+    return fields if kind == "dict" else RECORDS[kind].read(fields)

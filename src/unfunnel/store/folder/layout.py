@@ -17,6 +17,7 @@ from unfunnel.store.collector import Table
 from unfunnel.store.folder.archives import UNFINISHED, load, reading, replacing, save
 from unfunnel.store.folder.draws import DrawStore, check_draws, create_draws, open_draws
 from unfunnel.store.folder.journal import Journal
+from unfunnel.store.folder.schema import FOLDER_VERSION
 from unfunnel.store.settings import Settings
 from unfunnel.store.staging import sync
 from unfunnel.store.state import Start, State
@@ -24,17 +25,12 @@ from unfunnel.store.tree import (
     GROUP_OF_ROLE,
     Notes,
     draw_groups,
-    inner_groups,
     model_attrs,
-    run_attrs,
+    result_of,
     statistics_of,
-    timed,
     tree_of,
-    unconstrained_of,
 )
 from unfunnel.wording import counted
-
-FOLDER_VERSION = 2
 
 _HEADER, _START, _CHECKPOINT = "run.json", "start.npz", "checkpoint.npz"
 _DRAWS, _JOURNAL, _LOCK = "draws.zarr", "journal", "lock"
@@ -107,7 +103,7 @@ class Folder:
             "variables": [variable.name for variable in kept],
         }
         self._coordinates = model.coordinate_names()
-        save(self.path / _START, (start, np.array(self._coordinates)))
+        save(self.path / _START, start=start, coordinates=np.array(self._coordinates))
         self._write_header(settings)
 
     def reopen(self, model: Model) -> tuple[Model, Start | State]:
@@ -170,19 +166,8 @@ class Folder:
             order = statistics_of(state) if name == "sample_stats" else self._header["variables"]
             if name in ("posterior", "log_likelihood", "sample_stats") and group.data_vars:
                 groups[name] = group[[key for key in order if key in group.data_vars]]
-        groups = (
-            {"posterior": groups["posterior"]}
-            | groups
-            | inner_groups(unconstrained_of(state, state.count), self._coordinates)
-        )
-        attrs = run_attrs(
-            self.settings,
-            state.gradients,
-            state.tuning.transitions,
-            [*state.notes, *ending],
-            state.tuning.stages,
-        )
-        return timed(tree_of(groups, self._header["attrs"] | attrs), state.seconds)
+        groups = {"posterior": groups["posterior"]} | groups
+        return result_of(groups, self._header["attrs"], self.settings, state, self._coordinates, ending)
 
     def read_header(self) -> Start:
         path = self.path / _HEADER
@@ -201,7 +186,7 @@ class Folder:
             self.settings = Settings.from_json(json.dumps(self._header["settings"]))
             if missing := {"fingerprint", "attrs", "variables"} - set(self._header):
                 raise KeyError(missing)
-        start, coordinates = load(self.path / _START, _LOST)
+        start, coordinates = load(self.path / _START, _LOST, "start", "coordinates")
         self._coordinates = coordinates.tolist()
         if len(start.sites) != self.settings.chains:
             raise InputError(f"{path} and {_START} are from different runs. {_LOST}")
@@ -209,7 +194,7 @@ class Folder:
 
     def read_checkpoint(self) -> tuple[State, Notes | None]:
         path = self.path / _CHECKPOINT
-        state, ending, run, goal = load(path, _REDO)
+        state, ending, run, goal = load(path, _REDO, "state", "ending", "run", "goal")
         if run != self._identity():
             raise InputError(f"{path} is from another run. {_REDO}")
         if goal != _goal(self.settings):
@@ -217,7 +202,13 @@ class Folder:
         return state, ending
 
     def _save(self, state: State, ending: Notes | None) -> None:
-        save(self.path / _CHECKPOINT, (state, ending, self._identity(), _goal(self.settings)))
+        save(
+            self.path / _CHECKPOINT,
+            state=state,
+            ending=ending,
+            run=self._identity(),
+            goal=_goal(self.settings),
+        )
 
     def _identity(self) -> list[Any]:
         return [self._header["fingerprint"], self.settings.seed, self.settings.chains]
