@@ -12,10 +12,9 @@ import unfunnel as uf
 BLOCKS = ("transformed data", "transformed parameters", "model", "generated quantities")
 #: The blocks in which stanli cannot run a family.
 REFUSED = {
-    **dict.fromkeys(["singular_values", "svd_U", "qr_thin_R", "matrix_power", "generalized_inverse"], BLOCKS),
-    **dict.fromkeys(["chol2inv", "hmm_marginal", "gaussian_dlm_obs", "fft", "to_complex", "tuple"], BLOCKS),
-    **dict.fromkeys(["lkj_corr_cholesky_rng", "wishart_rng", "hmm_latent_rng"], BLOCKS[::3]),
-    "csr_matrix_times_vector": BLOCKS[:1],
+    **dict.fromkeys(
+        ["singular_values", "svd_U", "generalized_inverse", "fft", "to_complex", "tuple"], BLOCKS
+    ),
     "recursion": BLOCKS[2:3],
 }
 

@@ -110,3 +110,19 @@ def test_a_generated_quantity_of_the_wrong_size_is_refused():
 )
 def test_what_else_the_manual_says_stanli_cannot_run(code):
     assert "BridgeStan" in failure_of(code)
+
+
+@pytest.mark.parametrize("heading", ["", "if (N > 1) {\n", "for (n in {1, 2})\n"])
+def test_a_statement_over_several_lines_is_quoted_whole(heading):
+    statement = """target += log_diff_exp(
+      normal_lcdf(-9 | a[1], 1),  // the wrong way round
+      normal_lcdf(9 | a[1], sum({1.0}))
+    );"""
+    message = failure_of(HEAD + "model {\n" + heading + statement + "}" * (1 + heading.endswith("{\n")))
+    quote = "target += log_diff_exp( normal_lcdf(-9 | a[1], 1), normal_lcdf(9 | a[1], sum({1.0})) );"
+    assert f"line {6 + bool(heading)}, `{quote}`" in message
+
+
+def test_a_fault_after_a_supplied_function_has_its_own_line():
+    message = failure_of(HEAD + "model {\n a ~ normal(int_step(y[1]), 1);\n y ~ normal(a, 1); }")
+    assert "line 7, `y ~ normal(a, 1);`" in message

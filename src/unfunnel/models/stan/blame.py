@@ -6,6 +6,7 @@ of the program: its beginning up to a statement, or all of it with one operator 
 
 import bisect
 import re
+import textwrap
 from collections.abc import Callable, Iterator
 
 import numpy as np
@@ -15,12 +16,18 @@ from unfunnel.models.labels import entry_name
 from unfunnel.models.stan.data import Arrays
 from unfunnel.models.stan.handles import SetUpError, compile_program
 from unfunnel.models.stan.source import Source, blanked
+from unfunnel.models.stan.supplied import runnable
+from unfunnel.models.stan.syntax import closing
 
 #: Whether a compiled program shows the failure.
 Fails = Callable[[str], bool]
 
 _MOST_DIVISIONS = 200  # each takes the compiler a few milliseconds
-_LONGEST_QUOTE = 100
+_LONGEST_QUOTE = 500
+#: What can stand between one statement and the next: a brace, a block's name, a signature or a condition.
+_BETWEEN = re.compile(
+    r"\s*(?:[{}]|else\b|(?:for|while|if|profile)\s*(\()|(?!return\b)[\w\s\[\],]+(?:\([^;{}]*\)\s*)?\{)"
+)
 # A `/` with no real literal beside it, that is not part of `./`, `/=` or `%/%`.
 _DIVISION = re.compile(r"(\d*\.\d*\s*/|%/%|/=|/\s*\d*\.)|/")
 # When a model is set up, only stanli's own messages have this prefix. A user's `reject` has none.
@@ -69,7 +76,7 @@ def integer_divisions(source: Source) -> Iterator[str]:
     code = source.code
     places = [found.start() for found in _DIVISION.finditer(blanked(code)) if not found[1]]
     for place in places[:_MOST_DIVISIONS]:
-        if _compiled(source, f"{code[:place]}%{code[place + 1 :]}"):
+        if _compiles(source, f"{code[:place]}%{code[place + 1 :]}"):
             yield (
                 f"The Stan program divides integers{_line(source, place)}, which rounds towards zero. "
                 "Make one side real, or write `%/%` if you mean it."
@@ -87,27 +94,32 @@ def _failing_end(source: Source, fails: Fails) -> int | None:
     ends = [found.end() for found in re.finditer(";", text)]
 
     def has_failed(end: int) -> bool:
-        closing = "}" * (text.count("{", 0, end) - text.count("}", 0, end))
-        compiled = _compiled(source, source.code[:end] + closing)
-        return compiled is not None and fails(compiled)
+        braces = "}" * (text.count("{", 0, end) - text.count("}", 0, end))
+        code = source.code[:end] + braces
+        return _compiles(source, code) and fails(compile_program(str(runnable(source._replace(code=code)))))
 
     first = bisect.bisect_left(ends, True, key=has_failed)
     return ends[first] if first < len(ends) else None
 
 
-def _compiled(source: Source, code: str) -> str | None:
+def _compiles(source: Source, code: str) -> bool:
     try:
-        return compile_program(code, source.folder)
+        return bool(compile_program(code, source.folder))
     except InputError:
-        return None
+        return False
 
 
 def _line(source: Source, place: int | None) -> str:
-    """The number of the line that holds a place, and the statement on it."""
+    """The statement that holds a place, and the number of the line on which it begins."""
     if place is None:
         return ""
     text, place = blanked(source.code), place - 1
-    start = max(text.rfind(mark, 0, place) for mark in "\n;") + 1
-    end = min(at if (at := text.find(mark, place)) >= 0 else len(text) for mark in "\n;")
-    quote = source.code[start : end + 1].strip()[-_LONGEST_QUOTE:]
-    return f" at line {text.count(chr(10), 0, place) + 1}, `{quote}`"
+    start, end = text.rfind(";", 0, place) + 1, text.find(";", place) + 1
+    while between := _BETWEEN.match(text, start):
+        after = closing(text, between.start(1)) + 1 if between[1] else between.end()
+        if after > place:
+            break
+        start = after
+    start = end - len(text[start:end].lstrip())
+    quote = textwrap.shorten(re.sub("//.*", "", source.code[start:end]), _LONGEST_QUOTE)
+    return f" at line {text.count(chr(10), 0, start) + 1}, `{quote}`"

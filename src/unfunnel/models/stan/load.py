@@ -15,7 +15,8 @@ from unfunnel.models.stan.data import Data
 from unfunnel.models.stan.handles import Recipe, compile_program
 from unfunnel.models.stan.model import Labels, StanModel
 from unfunnel.models.stan.program import Compiled, ProgramModel
-from unfunnel.models.stan.source import Source, read_program, read_text
+from unfunnel.models.stan.source import Source, read_text
+from unfunnel.models.stan.supplied import runnable, with_new_arrays
 
 _MOST_WARNINGS = 3  # each takes a compilation, and more would say nothing new
 
@@ -51,11 +52,11 @@ def from_stan(
     else:
         raise InputError("Give `from_stan` either the path of a Stan file or `code=`.")
 
+    code = with_new_arrays(code)
     mir, source = compile_program(code, folder, origin), Source(code, folder.absolute())
     for warning in itertools.islice(integer_divisions(source), _MOST_WARNINGS):
         warnings.warn(warning, stacklevel=2)
-    program = read_program(code, folder).without_leaks()
-    compiled = Compiled(name, source, program, mir, seed if seed is None else int(seed))
+    compiled = Compiled(name, source, runnable(source), mir, seed if seed is None else int(seed))
     return ProgramModel(compiled, data, Labels(coords, dims))
 
 

@@ -68,6 +68,9 @@ class Program(NamedTuple):
         """All the code that a gradient can run."""
         return " ".join(self.blocks.get(name, "") for name in ("functions", *DENSITY_BLOCKS))
 
+    def __str__(self) -> str:
+        return self.cut_down(self.only((*DENSITY_BLOCKS, OUTPUT_BLOCKS[-1])))
+
     def only(self, names: Iterable[str]) -> dict[str, str]:
         return {name: self.blocks.get(name, "") for name in names}
 
