@@ -1,117 +1,66 @@
 stan <- function(file, data = list(), draws = 1000, chains = 4, seed = NULL, warmup = NULL, thin = 1,
                  init = NULL, cores = getOption("mc.cores"), until_ess = NULL, max_seconds = NULL,
-                 silent = 1) {
-  if (!is.character(file) || length(file) != 1) {
-    refuse("`file` must be the path of a Stan program.")
-  }
+                 silent = 1, starts = NULL) {
   keywords <- list(
     draws = draws, chains = chains, seed = seed, warmup = warmup, thin = thin, init = init, cores = cores,
-    until_ess = until_ess, max_seconds = max_seconds
+    until_ess = until_ess, max_seconds = max_seconds, starts = starts, progress = silent < 2
   )
-  run <- sample_program(file, data, keywords, silent)
-  kept <- c("lp__", setdiff(dimnames(run$draws)$variable, STATISTICS))
-  structure(posterior::as_draws_array(run$draws[, , unique(kept), drop = FALSE]), verdict = run$verdict)
+  program <- list(file = program_path(file), data = list(data_part(data)))
+  model <- loaded(program, quiet = silent >= 2)
+  run <- sample_loaded(model, keywords, audience_of("stan"), silent)
+  lp <- run$statistics$lp__
+  chains <- lapply(seq_along(run$chains), function(chain) c(list(lp[, chain]), run$chains[[chain]]))
+
+  # The files may be gone by the time that the draws are used.
+  program[c("code", "seed")] <- list(model$code, run$run$seed)
+  if (is.character(data)) program$data <- list(bytes_of(program$data[[1]]))
+  as_our_draws(chains, c("lp__", entries_of(model$shapes)), c(run$run, list(
+    verdict = run$verdict, program = program, learned = run$learned
+  )))
 }
 
-verdict <- function(x) {
-  found <- if (inherits(x, "brmsfit")) x$unfunnel$verdict else attr(x, "verdict")
-  if (is.null(found)) refuse("`x` must be what `unfunnel::brm` or `unfunnel::stan` returned.")
-  found
-}
-
-print.unfunnel_verdict <- function(x, ...) {
-  writeLines(x$text)
-  invisible(x)
-}
-
-# The sampler's statistics, in rstan's order.
-STATISTICS <- c("accept_stat__", "stepsize__", "treedepth__", "n_leapfrog__", "divergent__", "energy__")
-
-# The command's reply, with `draws` as an array of iteration, chain and variable.
-sample_program <- function(file, data, keywords, silent, leave_out = character(), progress = silent < 2) {
-  folder <- tempfile("unfunnel")
-  dir.create(folder)
-  on.exit(unlink(folder, recursive = TRUE))
-  if (!is.character(data)) {
-    writeLines(as_json(stan_values(data, "data")), file.path(folder, "data.json"), useBytes = TRUE)
-    data <- file.path(folder, "data.json")
-  }
-  # Drawn from R's generator, so that `set.seed` repeats a run.
-  if (is.null(keywords$seed) || anyNA(keywords$seed)) keywords$seed <- sample.int(.Machine$integer.max, 1)
-  keywords$init <- starting_values(keywords$init, keywords$chains)
-  keywords$progress <- progress
-  output <- file.path(folder, "draws")
-  request <- list(
-    program = absolute(file), data = absolute(data), output = output, leave_out = I(leave_out),
-    keywords = keywords
+generate <- function(draws, data = list(), file = NULL, seed = NULL) {
+  fitted <- run_of(draws)$program
+  model <- loaded(fitted)
+  chains <- parameter_draws(draws, model)
+  program <- fitted
+  program$data <- c(fitted$data, list(data_part(data)))
+  if (!is.null(file)) program[c("file", "code")] <- list(program_path(file), NULL)
+  loaded(program)
+  reply <- ask(
+    "generate",
+    chains = chains, shapes = lapply(model$shapes[model$parameters], I), seed = seed %||% random_seeds()
   )
-  run <- ask(request, quiet = silent >= 2)
-
-  run$shapes <- lapply(run$shapes, as.integer)
-  variables <- unlist(Map(entry_names, names(run$shapes), run$shapes), use.names = FALSE)
-  sizes <- c(run$draws, run$chains, length(variables))
-  values <- readBin(output, "double", prod(sizes), endian = "little")
-  run$draws <- array(values, sizes, list(iteration = NULL, chain = NULL, variable = variables))
-  class(run$verdict) <- "unfunnel_verdict"
-  if (!run$verdict$ok) {
-    warning(warningCondition(run$verdict$text, class = "unfunnel_sampling_warning"))
-  } else if (silent < 2) {
-    message(run$verdict$text)
-  }
-  run
+  # The draws are no posterior of the new program, so they do not keep it.
+  as_our_draws(reply$chains, entries_of(lapply(reply$shapes, as.integer)), list(verdict = verdict(draws)))
 }
 
-# The process keeps the working directory that it started in.
-absolute <- function(path) {
-  if (!file.exists(path)) refuse("The file ", path, " does not exist.")
-  normalizePath(path)
+log_lik.unfunnel_draws <- function(object, variable = "log_lik", ...) {
+  draws <- pointwise_draws(object, variable)
+  matrix(draws, ncol = dim(draws)[3], dimnames = list(NULL, dimnames(draws)[[3]]))
 }
 
-# `m[1,1]`, `m[2,1]` and so on.
-entry_names <- function(name, shape) {
-  if (!length(shape)) {
-    return(name)
+pointwise_draws <- function(draws, variable) {
+  found <- sub("\\[.*", "", posterior::variables(draws)) == variable
+  if (!any(found)) {
+    refuse("The draws have no `", variable, "`. Compute each observation's log likelihood in generated quantities.")
   }
-  indices <- do.call(paste, c(expand.grid(lapply(shape, seq_len)), sep = ","))
-  paste0(name, "[", indices, "]")
+  unclass(draws)[, , found, drop = FALSE]
 }
 
-# A named list as plain numbers and arrays.
-stan_values <- function(values, argument) {
-  if (!is.list(values) || length(values) != sum(nzchar(unique(names(values))))) {
-    refuse("`", argument, "` must be a list with a different name for each element.")
-  }
-  numbers <- function(value, name) {
-    if (is.data.frame(value)) value <- data.matrix(value)
-    if (is.list(value)) {
-      return(lapply(unname(value), numbers, name))
-    }
-    if (!is.numeric(value) && !is.logical(value) && !is.factor(value)) {
-      refuse("`", name, "` in `", argument, "` must be numeric, logical or a factor, not ", class(value)[1], ".")
-    }
-    if (any(is.na(value) & !is.nan(value))) {
-      refuse("`", name, "` in `", argument, "` has NA, which Stan does not allow.")
-    }
-    structure(as.numeric(value), dim = dim(value))
-  }
-  # Without names, an empty list would be written as an array.
-  stats::setNames(Map(numbers, unclass(values), names(values)), as.character(names(values)))
+# Each of `chains` is a list of columns.
+as_our_draws <- function(chains, entries, run) {
+  values <- aperm(array(unlist(chains), c(length(chains[[1]][[1]]), length(entries), length(chains))), c(1, 3, 2))
+  dimnames(values) <- list(iteration = NULL, chain = NULL, variable = entries)
+  draws <- posterior::as_draws_array(values)
+  structure(draws, unfunnel = recorded(run, draws), class = c("unfunnel_draws", class(draws)))
 }
 
-# Stan's ways of giving starting values, as the command takes them.
-starting_values <- function(init, chains) {
-  if (is.null(init) || identical(init, "random")) {
-    return(NULL)
-  }
-  if (is.atomic(init) && identical(as.character(init), "0")) {
-    return(0)
-  }
-  if (is.function(init)) {
-    takes_chain <- "chain_id" %in% names(formals(init))
-    init <- lapply(seq_len(chains), function(chain) if (takes_chain) init(chain_id = chain) else init())
-  }
-  if (!is.list(init)) {
-    refuse("`init` must be \"random\", 0, a list with a named list for each chain, or a function that makes one.")
-  }
-  if (is.null(names(init))) lapply(init, stan_values, "init") else stan_values(init, "init")
+program_path <- function(file) {
+  if (!is.character(file) || length(file) != 1) refuse("`file` must be the path of a Stan program.")
+  absolute(file)
+}
+
+data_part <- function(data) {
+  if (is.character(data)) absolute(data) else stan_values(data, "data")
 }

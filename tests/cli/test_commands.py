@@ -187,8 +187,8 @@ def test_a_run_goes_on_to_its_precision_or_its_time(run):
 
 def test_an_earlier_result_tunes_a_new_run(run):
     run("sample", "funnel", "--seed", 1, "-o", "fit.nc")
-    text = run("sample", "funnel", "--seed", 2, "--tuning", "fit.nc", "--warmup", 0)
-    assert "straightened" in text
+    text = run("sample", "funnel", "--seed", 2, "--tuning", "fit.nc", "--warmup", 0, "-o", "new.nc")
+    assert "run `unfunnel diagnose`" in text and "straightened" in run("diagnose", "new.nc")
 
 
 def test_a_scheduler_gives_the_same_draws(run):
@@ -242,21 +242,3 @@ def test_a_plain_run_imports_nothing_heavy(tmp_path):
     script = "import sys, unfunnel.cli as cli; cli.main(['sample', 'hyperbolic']); print(*sys.modules)"
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
     assert not {"matplotlib", "arviz_stats", "scipy.stats", "h5py", "zarr", "jax"} & set(done.stdout.split())
-
-
-def test_serve_answers_each_request_and_outlives_a_bad_one(tmp_path):
-    code = "parameters { real x; } model { x ~ std_normal(); }"
-    (tmp_path / "m.stan").write_text(
-        f"{code} generated quantities {{ matrix[2, 2] m = [[x, 12], [21, 22]]; }}"
-    )
-    (tmp_path / "d.json").write_text("{}")
-    files = {"program": "m.stan", "data": "d.json", "output": "draws"}
-    good = {"protocol": 1, **files, "leave_out": [], "keywords": {"draws": 5, "chains": 2, "init": 0}}
-    lines = "".join(f"{json.dumps(each)}\n" for each in (good | {"protocol": 0}, good))
-    command = [sys.executable, "-m", "unfunnel", "serve"]
-    done = subprocess.run(command, input=lines, cwd=tmp_path, capture_output=True, text=True, check=True)
-    refusal, reply = map(json.loads, done.stdout.splitlines())
-    assert "different releases" in refusal["error"]
-    assert list(reply["shapes"].items())[-2:] == [("x", []), ("m", [2, 2])]
-    x, *m = np.fromfile(tmp_path / "draws").reshape(-1, 10)[-5:]
-    assert (m[0] == x).all() and [column[0] for column in m[1:]] == [21, 12, 22]

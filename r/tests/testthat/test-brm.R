@@ -1,7 +1,5 @@
 needs_command()
 
-fitted_cars <- function(...) quietly(unfunnel::brm(dist ~ speed, cars, iter = 200, chains = 2, ...))
-
 test_that("a linear model has the posterior that least squares implies", {
   said <- capture_messages(fit <- unfunnel::brm(dist ~ speed, data = cars, seed = 1))
   expect_match(said, "Sampling: 1,000/1,000", all = FALSE)
@@ -30,16 +28,36 @@ test_that("the model's arguments are honoured", {
   expect_contains(variables(save_pars = brms::save_pars(all = TRUE), sample_prior = "yes"), c("z_1[1,1]", "prior_sigma"))
 })
 
-test_that("an argument that cannot be honoured is refused", {
-  expect_error(fitted_cars(control = list(adapt_delta = 0.99)), "`control`.*own steps", class = "unfunnel_error")
-  expect_error(fitted_cars(algorithm = "meanfield"), "`algorithm`")
-  expect_error(fitted_cars(backend = "cmdstanr"), "`backend`")
-  expect_error(fitted_cars(threads = 2), "`threads`")
-  expect_error(fitted_cars(init = 0.1), "`init`")
-  expect_error(fitted_cars(init_r = 1), "`init_r`")
+test_that("an old call runs, with one message on what it did not need", {
+  said <- capture_messages(fit <- unfunnel::brm(
+    dist ~ speed, cars,
+    chain = 2, inits = "0", seed = 1, refresh = 0, backend = "cmdstanr", threads = brms::threading(2),
+    control = list(adapt_delta = 0.99), save_warmup = TRUE, future = FALSE
+  ))
+  expect_length(said, 2)
+  expect_match(said[1], "no use for `control`, `backend`, `threads`, `save_warmup`.", fixed = TRUE)
+  expect_match(said[2], "^No problem was found[^\n]*\n$")
+  plain <- quietly(unfunnel::brm(dist ~ speed, cars, chains = 2, init = 0, seed = 1))
+  expect_identical(as.matrix(fit), as.matrix(plain))
+})
+
+test_that("an argument that asks for something else is refused", {
+  expect_error(fitted_cars(algorithm = "meanfield"), "`algorithm`", class = "unfunnel_error")
+  expect_error(fitted_cars(sample_file = "draws.csv"), "`sample_file`")
+  expect_error(fitted_cars(backend = "mock"), "`backend`")
+  expect_error(fitted_cars(init = -1), "`init`")
   expect_error(fitted_cars(warmup = 200), "larger than `warmup`")
   expect_error(fitted_cars(thin = 0), "`thin`")
-  expect_s3_class(fitted_cars(algorithm = "sampling", control = NULL, future = FALSE), "brmsfit")
+})
+
+test_that("`init` may name more than the parameters", {
+  start <- list(b = 3, sigma = 15)
+  whole <- c(start, b_Intercept = -17, lp__ = 0, sgima = "typo")
+  expect_message(
+    fit <- suppressWarnings(unfunnel::brm(dist ~ speed, cars, iter = 200, chains = 2, init = list(whole, whole), seed = 1, refresh = 0)),
+    "names `sgima` in vain"
+  )
+  expect_identical(as.matrix(fit), as.matrix(fitted_cars(init = function() start, seed = 1)))
 })
 
 test_that("`file` saves a fit, and `file_refit` says when to use it", {
@@ -51,18 +69,48 @@ test_that("`file` saves a fit, and `file_refit` says when to use it", {
   expect_contains(brms::variables(changed), "nu")
 })
 
-test_that("`update` and `kfold` refit with unfunnel", {
-  fit <- fitted_cars(seed = 1)
-  refit <- quietly(update(fit, . ~ . + I(speed^2), newdata = cars[1:40, ], chains = 3, seed = 1))
-  expect_equal(c(nobs(refit), brms::ndraws(refit), nrow(brms::fixef(refit))), c(40, 300, 3))
-  expect_s3_class(unfunnel::verdict(refit), "unfunnel_verdict")
-  narrow <- quietly(update(fit, prior = brms::prior(normal(0, 0.01), class = b), seed = 1))
-  expect_lt(abs(brms::fixef(narrow)["speed", "Estimate"]), 0.01)
-  expect_error(update(fit, control = list(max_treedepth = 12)), "`control`")
-  set.seed(1)
-  folds <- quietly(brms::kfold(fit, K = 2, save_fits = TRUE))
-  expect_s3_class(folds$fits[[1, "fit"]], "unfunnel_brmsfit")
-  expect_equal(folds$estimates["elpd_kfold", "Estimate"], -210, tolerance = 0.05)
+test_that("`file_refit` does not take a variational fit for a sampled one", {
+  file <- withr::local_tempfile(fileext = ".rds")
+  approximate <- structure(fitted_cars(seed = 1), class = "brmsfit")
+  approximate[c("algorithm", "unfunnel")] <- list("meanfield", NULL)
+  saveRDS(approximate, file)
+  expect_equal(fitted_cars(seed = 2, file = file, file_refit = "on_change")$algorithm, "sampling")
+})
+
+test_that("rstan's accessors work on a fit that was read back", {
+  fit <- read_back(fitted_cars(seed = 1, prior = NORMAL_PRIORS))$fit
+  expect_equal(rstan::get_seed(fit), 1)
+  expect_match(rstan::get_stancode(fit), "normal_id_glm")
+  expect_equal(rstan::get_num_divergent(fit), 0)
+  expect_true(all(rstan::get_elapsed_time(fit)[, c("warmup", "sample")] > 0))
+  expect_match(rstan::get_adaptation_info(fit)[[2]], "Step size")
+  expect_equal(rstan::get_posterior_mean(fit)["b[1]", 3], mean(rstan::extract(fit)$b))
+  expect_output(print(fit), "b_speed")
+  expect_equal(rstan::get_num_upars(fit), 3)
+  position <- rstan::unconstrain_pars(fit, list(b = 4, Intercept = 40, sigma = 15))
+  expect_equal(position, c(4, 40, log(15)))
+  expect_equal(rstan::constrain_pars(fit, position)$b_Intercept, 40 - 4 * mean(cars$speed))
+  residuals <- with(cars, dist - 40 - 4 * (speed - mean(speed)))
+  exact <- sum(dnorm(residuals, 0, 15, TRUE), dnorm(c(4, 40, 15), 0, c(5, 50, 30), TRUE), log(2), log(15))
+  expect_equal(rstan::log_prob(fit, position), exact)
+  expect_equal(rstan::grad_log_prob(fit, position)[2], sum(residuals) / 15^2 - 40 / 50^2)
+  expect_error(rstan::log_prob(fit, 1), "3 values")
+})
+
+test_that("a custom family's Stan functions are exposed", {
+  functions <- brms::stanvar(block = "functions", scode = "
+    real shifted_lpdf(real y, real mu, real c) { return normal_lpdf(y | mu + c, 15); }
+    int count_rng(real rate) { return poisson_rng(rate); }
+    matrix scaled(matrix m, array[] vector v) { return m * v[2, 1]; }")
+  family <- brms::custom_family("shifted", dpars = "mu", vars = "1")
+  exposed <- new.env()
+  empty <- unfunnel::brm(dist ~ speed, cars, family, stanvars = functions, chains = 0)
+  brms::expose_functions(empty, vectorize = TRUE, env = exposed)
+  expect_equal(exposed$shifted_lpdf(2, 1:3, c = 0.5), dnorm(2, 1:3 + 0.5, 15, log = TRUE))
+  counts <- withr::with_seed(1, exposed$count_rng(rep(3, 1000)))
+  expect_equal(c(mean(counts), var(counts)), c(3, 3), tolerance = 0.15)
+  brms::expose_functions(empty, env = exposed)
+  expect_equal(exposed$scaled(matrix(1:6, 2), list(1:3, 4:6)), matrix(1:6, 2) * 4)
 })
 
 test_that("cmdstanr, rstan and brms read the command's Stan CSV", {

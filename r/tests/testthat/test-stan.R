@@ -37,6 +37,48 @@ test_that("data of every kind arrives exactly, and comes back under its own indi
   expect_identical(unname(last[paste0("seen[", 1:6, "]")]), c(3, 0.1 + 0.2, 2, 1, 1e9, Inf))
 })
 
+test_that("names come back as they were spelt", {
+  file <- program("parameters { real lambda_; real mu_; real mu; } model { [lambda_, mu_, mu] ~ normal([1, 2, 3], 0.01); }")
+  means <- summary(quietly(unfunnel::stan(file, draws = 100, init = 0.5, seed = 1)), "mean")[-1, ]
+  expect_equal(means$variable, c("lambda_", "mu_", "mu"))
+  expect_equal(as.numeric(means$mean), 1:3, tolerance = 0.01)
+})
+
+test_that("draws give loo, the evidence and new quantities once their files are gone", {
+  y <- c(-0.5, 0.2, 0.9, 14)
+  fitted <- function(scale) {
+    file <- program("
+      data { int N; vector[N] y; real scale; real shift; }
+      parameters { real mu; }
+      model { mu ~ normal(0, scale); y ~ normal(mu, 1); }
+      generated quantities {
+        vector[N] log_lik;
+        for (n in 1:N) log_lik[n] = normal_lpdf(y[n] | mu, 1);
+        real shifted = mu + shift;
+      }")
+    data <- withr::local_tempfile(lines = sprintf('{"N": 4, "y": [%s], "scale": %g, "shift": 0}', toString(y), scale))
+    read_back(quietly(unfunnel::stan(file, data, seed = 1)))
+  }
+  evidence <- function(scale, rows = 1:4) normal_density(y[rows], scale^2 + diag(length(y[rows])))
+  wide <- fitted(5)
+  narrow <- fitted(3)
+  set.seed(1)
+  expect_lt(abs(bridgesampling::bridge_sampler(wide)$logml - evidence(5)), 0.01)
+  expect_equal(bridgesampling::bayes_factor(wide, narrow)$bf, exp(evidence(5) - evidence(3)), tolerance = 0.02)
+  expect_equal(bridgesampling::post_prob(wide, narrow)[["wide"]], plogis(evidence(5) - evidence(3)), tolerance = 0.01)
+
+  expect_equal(dim(rstantools::log_lik(wide)), c(4000, 4))
+  exact <- evidence(5) - vapply(-1:-4, evidence, 0, scale = 5)
+  expect_gt(abs(suppressWarnings(loo::loo(wide))$pointwise[4, "elpd_loo"] - exact[4]), 1)
+  expect_lt(max(abs(loo::loo(wide, moment_match = TRUE)$pointwise[, "elpd_loo"] - exact)), 0.2)
+
+  new <- unfunnel::generate(wide, list(N = 2, y = c(0, 1), shift = 10))
+  expect_equal(c(new[, , "shifted"]), c(wide[, , "mu"]) + 10)
+  expect_equal(rstantools::log_lik(new)[, 2], dnorm(1, c(wide[, , "mu"]), log = TRUE))
+  expect_error(bridgesampling::bridge_sampler(new), "do not know their program")
+  expect_false(unfunnel::verdict(wide[1:10, , ])$ok)
+})
+
 test_that("errors and bad verdicts are passed on", {
   expect_error(unfunnel::stan(program("parameters { real x }")), "line 1", class = "unfunnel_error")
   expect_error(unfunnel::stan(program(NORMAL)), "no `y`")
@@ -53,7 +95,7 @@ test_that("errors and bad verdicts are passed on", {
 test_that("Ctrl-C ends the run at once, and the next one starts afresh", {
   skip_on_os("windows")
   file <- program(NORMAL)
-  process <- unfunnel:::server()
+  process <- unfunnel:::server()$process
   outcome <- tryCatch(
     withCallingHandlers(
       unfunnel::stan(file, list(y = 1), thin = 1e5),

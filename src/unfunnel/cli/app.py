@@ -8,8 +8,9 @@ from collections.abc import Sequence
 
 from cyclopts import App, CycloptsError, Parameter
 
-from unfunnel.cli import compiling, reading, running, serving
+from unfunnel.cli import compiling, reading, running
 from unfunnel.cli.output import Status, fail
+from unfunnel.cli.r import serving
 from unfunnel.errors import InputError, UnfunnelError
 from unfunnel.store.tree import package_version
 

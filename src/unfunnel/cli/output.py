@@ -12,6 +12,7 @@ from typing import Annotated, Any
 import xarray as xr
 from cyclopts import Parameter
 
+from unfunnel.analysis.audience import Audience
 from unfunnel.analysis.evidence import Evidence
 from unfunnel.analysis.findings import Verdict
 from unfunnel.analysis.summary import STATISTICS, summary
@@ -48,6 +49,7 @@ class Style:
 
 
 PLAIN = Style()
+COMMAND = Audience("command")
 
 
 def show(
@@ -59,10 +61,12 @@ def show(
     var_names: Sequence[str] | None = None,
     whole: xr.DataTree | None = None,
     output: Path | None = None,
+    notes: bool = False,
 ) -> None:
     """Print the run, up to `rows` rows of its table, and the verdict. JSON has no table or all of it.
 
     `whole` is the result that `fit` was cut from, where variables on disk were too large to read back.
+    With `notes`, an ok verdict is printed whole too.
     """
     unread = [] if whole is None else unread_variables(whole, fit)
     if style.json:
@@ -76,7 +80,7 @@ def show(
         parts.append(_aligned(table))
     if rows and unread:
         parts.append(printable(unread_note(unread)))
-    parts.append(str(verdict))
+    parts.append(verdict.details if notes else str(verdict))
     if output is not None:
         chains = f", as {chain_file(output, 0).name} and so on" if output.suffix.lower() == ".csv" else ""
         parts.append(printable(f"Saved {output}{chains}"))
@@ -138,7 +142,8 @@ def _ours(fit: xr.DataTree, name: str) -> bool:
 
 
 def _verdict(verdict: Verdict) -> dict[str, Any]:
-    return {"ok": verdict.ok, "headline": verdict.headline, **dataclasses.asdict(verdict)}
+    findings = [dataclasses.asdict(finding) for finding in verdict.findings]
+    return {"ok": verdict.ok, "headline": verdict.headline, "findings": findings}
 
 
 def _summary(fit: xr.DataTree, var_names: Sequence[str] | None) -> dict[str, dict[str, float | None]]:

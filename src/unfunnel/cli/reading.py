@@ -9,11 +9,11 @@ from typing import Annotated
 import xarray as xr
 from cyclopts import Parameter
 
-from unfunnel.analysis import verdict as verdicts
 from unfunnel.analysis.evidence import weigh
 from unfunnel.analysis.findings import Verdict
+from unfunnel.analysis.verdict import verdict_for
 from unfunnel.cli.models import load_model
-from unfunnel.cli.output import PLAIN, Status, Style, show, show_evidence
+from unfunnel.cli.output import COMMAND, PLAIN, Status, Style, show, show_evidence
 from unfunnel.errors import InputError
 from unfunnel.models.contract import Model
 from unfunnel.report.table import MOST_ROWS, unread_variables
@@ -39,7 +39,7 @@ def summary(
     """
     whole = load(result)
     fit = _readable(whole, result)
-    verdict = verdicts.diagnose(fit)
+    verdict = verdict_for(COMMAND, fit)
     shown, rows = whole if every_row or var_names else fit, math.inf if every_row else MOST_ROWS
     show(shown, verdict, style, rows=rows, var_names=var_names, whole=whole)
     return style.status(verdict)
@@ -57,8 +57,8 @@ def diagnose(
     """
     fit, loaded = _result_and_model(result, model, data)
     with contextlib.redirect_stdout(sys.stderr):
-        verdict = verdicts.diagnose(_readable(fit, result), loaded)
-    show(fit, verdict, style, rows=0)
+        verdict = verdict_for(COMMAND, _readable(fit, result), loaded)
+    show(fit, verdict, style, rows=0, notes=True)
     return style.status(verdict)
 
 
@@ -110,7 +110,7 @@ def report(
     whole, loaded = _result_and_model(result, model, data)
     fit = _readable(whole, result)
     with contextlib.redirect_stdout(sys.stderr):
-        verdict = verdicts.diagnose(fit, loaded)
+        verdict = verdict_for(COMMAND, fit, loaded)
         text = page(fit, verdict, loaded, unread_variables(whole, fit))
     with staged(output) as new:
         new.write_text(text, encoding="utf-8")

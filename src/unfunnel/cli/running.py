@@ -16,10 +16,10 @@ from cyclopts import Parameter
 
 from unfunnel.analysis import generating
 from unfunnel.analysis.findings import Verdict
-from unfunnel.analysis.verdict import diagnose
+from unfunnel.analysis.verdict import verdict_for
 from unfunnel.cli.methods import ADAPTIVE, MethodFlags
 from unfunnel.cli.models import load_model
-from unfunnel.cli.output import PLAIN, Status, Style, fail, show
+from unfunnel.cli.output import COMMAND, PLAIN, Status, Style, fail, show
 from unfunnel.errors import InputError, RunError, UnfunnelError, import_extra
 from unfunnel.models.stan.data import read_data
 from unfunnel.run.precision import within_reach
@@ -133,7 +133,7 @@ def sample(
             float32=float32,
             **keywords,
         )
-        return sample_and_judge(loaded, request)
+        return sample_and_judge(loaded, request, COMMAND)
 
     return _run(make, effort, store, output, style)
 
@@ -160,7 +160,7 @@ def resume(
     """
 
     def make(**keywords: Any) -> tuple[xr.DataTree, Verdict]:
-        return resume_and_judge(store, load_model(model, data), draws, Request(**keywords))
+        return resume_and_judge(store, load_model(model, data), draws, Request(**keywords), COMMAND)
 
     return _run(make, effort, store, output, style)
 
@@ -189,7 +189,7 @@ def generate(
         fit = generating.generate(load_model(model, data), load(result), seed=seed)
     with _uninterrupted():
         _save_somewhere(fit, output)
-    verdict = diagnose(fit)
+    verdict = verdict_for(COMMAND, fit)
     show(fit, verdict, style, output=output)
     return style.status(verdict)
 
@@ -221,7 +221,7 @@ def _run(
             _save_somewhere(fit, output)
     readable = fit if store is None else within_reach(fit)
     if interrupted:  # the run left out its checks, to get to the saving sooner
-        verdict = diagnose(readable)
+        verdict = verdict_for(COMMAND, readable)
     show(readable, verdict, style, whole=fit, output=output or store)
     return Status.INTERRUPTED if interrupted else style.status(verdict)
 

@@ -1,0 +1,1 @@
+"""The R package's side of the command."""
