@@ -80,6 +80,44 @@ def test_a_function_that_was_compiled_in_float32_runs_in_float64():
     np.testing.assert_allclose(gradient, -1 / scales**2, rtol=1e-13)
 
 
+def test_the_users_compiled_functions_are_kept(monkeypatch):
+    scales = np.array([0.1, 0.3])
+    compiled = jax.jit(lambda x: x / scales)
+    compiled(jnp.ones(2))
+    monkeypatch.delattr(jax, "clear_caches")
+    _, gradient = uf.from_jax(lambda x: normal(x / scales), np.zeros(2)).evaluator()(np.ones(2))
+    np.testing.assert_allclose(gradient, -1 / scales**2, rtol=1e-13)
+
+
+def test_an_imported_modules_arrays_keep_their_digits(tmp_path, monkeypatch):
+    code = "import numpy as np\nS = np.array([0.1, 0.3])\ndef f(x): return -((x / S) ** 2).sum() / 2\n"
+    (tmp_path / "with_scales.py").write_text(code)
+    monkeypatch.syspath_prepend(tmp_path)
+    from with_scales import S, f
+
+    compiled = jax.jit(f)
+    compiled(jnp.ones(2))
+    with jax.enable_x64(True):
+        handed_out = jax.make_jaxpr(lambda x: f(x))(np.zeros(2)).consts[0].dtype
+    assert handed_out == np.float32, "JAX no longer reuses rounded arrays: drop the cure in pytree.py."
+    np.testing.assert_allclose(uf.from_jax(f, np.zeros(2)).evaluator()(np.ones(2))[1], -1 / S**2, rtol=1e-13)
+
+
+@pytest.mark.parametrize(
+    "picked",
+    [
+        jax.jit(lambda x, rows: x[rows].sum()),
+        lambda x, rows: jax.vmap(lambda row: x[row])(rows).sum(),
+        lambda x, rows: jax.lax.scan(lambda total, row: (total + x[row], None), 0.0, rows)[0],
+    ],
+)
+def test_an_index_is_checked_inside_jit_vmap_and_scan(picked):
+    good, bad = np.array([0, -1, 1]), np.array([0, 3, 1])
+    assert uf.from_jax(lambda x: normal(x) + picked(x, good), np.zeros(3)).evaluator()(np.ones(3))[0] == 1.5
+    with pytest.raises(uf.UnfunnelError, match="index 3 is out of bounds"):
+        uf.from_jax(lambda x: normal(x) + picked(x, bad), np.zeros(3)).evaluator()
+
+
 def with_a_loop(x):
     """A standard normal, by way of Newton's iteration for a square root."""
     target = 1 + jnp.sum(x**2)
@@ -104,4 +142,7 @@ def test_an_index_out_of_range_is_refused_unless_clipping_is_asked_for():
     with pytest.raises(uf.UnfunnelError, match="index 3 is out of bounds"):
         uf.from_jax(lambda x: normal(x) + x[3], np.zeros(3)).evaluator()
     clipped = uf.from_jax(lambda x: normal(x.at[np.array([1, 2, 3])].get(mode="clip")), np.zeros(3))
+    assert clipped.evaluator()(np.ones(3))[0] == -1.5
+    mapped = jax.vmap(lambda x, row: x[jnp.clip(row, 0, 2)], (None, 0))
+    clipped = uf.from_jax(lambda x: normal(mapped(x, np.array([1, 2, 3]))), np.zeros(3))
     assert clipped.evaluator()(np.ones(3))[0] == -1.5

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from scipy.stats import beta, kstest, norm, poisson
+from scipy.stats import beta, kstest, multivariate_normal, norm, poisson
 
 import unfunnel as uf
 
@@ -177,3 +177,41 @@ def test_arrays_that_numpyro_has_just_sampled_in_float32_keep_their_digits():
     mcmc.run(pytest.importorskip("jax").random.key(0), errors)
     _, gradient = uf.from_numpyro(source, errors).evaluator()(np.ones(2))
     assert_allclose(gradient, -1 / errors**2, rtol=1e-13)
+
+
+@pytest.mark.parametrize("law", [dist.Normal, dist.LogNormal])
+def test_rows_hidden_by_obs_mask_are_imputed(law):
+    z, seen = np.random.default_rng(0).normal(1, 1, 20), np.arange(20) % 10 > 2
+    y = np.where(seen, z if law is dist.Normal else np.exp(z), np.nan)
+
+    def source():
+        mu = numpyro.sample("mu", dist.Normal(0, 1))
+        with numpyro.plate("row", 20):
+            numpyro.sample("y", law(mu, 1), obs=y, obs_mask=seen)
+
+    model = uf.from_numpyro(source)
+    fit = uf.sample(model, 500, seed=1)
+    mu, hidden = fit.posterior["mu"].values, fit.posterior["y"].values[..., ~seen]
+    assert (mu.mean(), mu.std()) == pytest.approx((z[seen].sum() / 15, 15**-0.5), abs=0.025)
+    assert (hidden if law is dist.Normal else np.log(hidden)).var() == pytest.approx(1 + 1 / 15, rel=0.1)
+    exact = multivariate_normal.logpdf(z[seen], cov=np.eye(14) + 1) - (law is dist.LogNormal) * z[seen].sum()
+    assert uf.diagnose(fit).ok and uf.evidence(model, fit).log_value == pytest.approx(exact, abs=0.05)
+
+
+def mixture(y, total=False):
+    p = numpyro.sample("p", dist.Beta(1, 1))
+    numpyro.deterministic("odds", p / (1 - p))
+    with numpyro.plate("row", len(y)):
+        z = numpyro.sample("z", dist.Bernoulli(p))
+        numpyro.sample("y", dist.Normal(3 * z), obs=y)
+    n = numpyro.deterministic("n", z.sum())
+    numpyro.deterministic("first", p * z[0])
+    if total:
+        numpyro.sample("total", dist.Normal(n), obs=2.0)
+
+
+def test_what_follows_from_a_summed_out_site_is_left_out_whatever_its_shape():
+    y = np.array([0.1, 2.9, 3.2])
+    assert [each.name for each in uf.from_numpyro(mixture, y).variables] == ["p", "odds", "y"]
+    with pytest.raises(uf.UnfunnelError, match="`total` depends on many entries"):
+        uf.from_numpyro(mixture, y, total=True)

@@ -245,3 +245,76 @@ def test_unusable_models_are_refused(write, message):
         write()
     with pytest.raises(uf.UnfunnelError, match=message):
         uf.from_pymc(source)
+
+
+def test_the_compiled_density_is_found_again_in_the_cache():
+    """This rests on PyTensor's key for a graph, which is no public part of it."""
+
+    def build(scale):
+        with pm.Model() as model:
+            pm.Normal("a", 0, scale)
+        return uf.from_pymc(model)
+
+    build(2.0).evaluator()
+    with event.install_recorder("numba:compile") as compilations:
+        assert build(2.0).evaluator()([4.0])[1] == -1
+    assert not compilations.buffer and build(4.0).evaluator()([4.0])[1] == -0.25
+
+
+def test_an_index_that_a_parameter_moves_is_checked_at_each_draw():
+    with pm.Model() as source:
+        where = pm.Normal("where")
+        pm.Potential("p", pm.Normal("a", shape=3)[pt.floor(where + pt.as_tensor([0, 1])).astype(int)].sum())
+    model = uf.from_pymc(source)
+    assert model.constrain(np.array([[1.5, 0, 0, 0]]), ["where"], 0) == {"where": 1.5}
+    with pytest.raises(uf.UnfunnelError, match="`p` depends on a bad index into `a`"):
+        model.constrain(np.array([[2.5, 0, 0, 0]]), ["where"], 0)
+
+
+def test_starts_take_every_form_of_initvals():
+    with pm.Model() as source:
+        s = pm.HalfNormal("s", initval=3)
+        pm.Uniform("u", 5, 6 + s)
+        pm.VonMises("a", 1, 2)
+        pm.Deterministic("twice", 2 * s)
+    model = uf.from_pymc(source)
+
+    def start(values, fallback=1.0):
+        position = model.unconstrain(values, np.full(4, fallback))
+        return {name: each[0] for name, each in model.constrain(position[None], ["s", "u", "a"], 0).items()}
+
+    assert start({"s_log__": 0, "u": 6.5, "a_circular__": 7}) == pytest.approx(
+        {"s": 1, "u": 6.5, "a": 7 - 2 * np.pi}
+    )
+    assert start(source.initial_point()) == pytest.approx({"s": 3, "u": 7, "a": 1})
+    assert start({"s_log__": np.log(2), "s": 2, "twice": 4})["s"] == pytest.approx(2)
+    assert start({"s": pt.constant(2.0) + 1, "a": "support_point"})["a"] == pytest.approx(1)
+    drawn = [start({"s": "prior"}, each)["s"] for each in np.linspace(0, 1, 100)]
+    assert stats.kstest(drawn, "halfnorm").pvalue > 1e-4
+    for bad, words in [
+        ({"twice": 1}, "names `twice`"),
+        ({"s_log__": [1, 2]}, "shape"),
+        ({"s": "priro"}, "numbers"),
+    ]:
+        with pytest.raises(uf.UnfunnelError, match=words):
+            start(bad)
+
+
+def test_coords_resize_a_dimension():
+    with pm.Model(coords={"store": ["a", "b"], "week": [1, 2, 3]}) as source:
+        effect = pm.ZeroSumNormal("effect", dims="store")
+        trend = pm.Normal("trend", pm.Data("drift", [0.0, 1, 2], dims="week"), dims="week")
+        pm.Normal("y", effect[pm.Data("which", [0, 1])] + trend[0], observed=pm.Data("sales", [1.0, 2.0]))
+    model = uf.from_pymc(source)
+    larger = model.with_data({"which": [0, 1, 2], "sales": [1, 2, 3]}, coords={"store": ["a", "new", "b"]})
+    assert (model.dim, larger.dim) == (4, 5) and list(larger.coords["store"]) == ["a", "new", "b"]
+    assert_allclose(larger.terms(np.zeros(5))["y"], stats.norm.logpdf([1, 2, 3]))
+    assert model.with_data({"drift": np.zeros(4)}, coords={"week": [1, 2, 3, 4]}).dim == 5
+    for data, coords, words in [
+        ({}, {"week": [1, 2, 3, 4]}, "a new `drift` too"),
+        ({"drift": np.zeros(5)}, {"week": [1, 2, 3, 4]}, "5 entries along `week`"),
+        ({}, {"shop": ["a"]}, "dimensions are: store, week"),
+        ({"which": [0, 2]}, None, "bad index"),
+    ]:
+        with pytest.raises(uf.UnfunnelError, match=words):
+            model.with_data(data, coords=coords)

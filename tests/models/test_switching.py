@@ -148,3 +148,24 @@ def test_bambis_bare_pymc_model_is_warned_of(rows):
         uf.from_pymc(source.backend.model)
     with pytest.raises(uf.UnfunnelError, match=r"needs a bambi\.Model"):
         uf.from_bambi(source.backend.model)
+
+
+def test_a_pymc_model_is_taken_as_it_is(line, tmp_path):
+    fit = uf.sample(line, 300, seed=1)
+    assert uf.diagnose(fit, line).ok and uf.geometry(line, fit, points=2).model.largest == pytest.approx(4)
+    assert "y" in uf.generate(line, fit).posterior_predictive and uf.evidence(line, fit).ok
+    assert len(uf.sample_many(lambda _: line, [0], draws=300)) == 1
+
+
+def test_our_keywords_pass_through_and_errors_name_pymcs(line):
+    first = sample(300, model=line, random_seed=1, initvals=line.initial_point())
+    fit = sample(50, model=line, random_seed=1, tuning=first, until_ess=1000)
+    assert fit.posterior.sizes["draw"] > 50 and fit.attrs["n_warmup"] < first.attrs["n_warmup"]
+    for keywords, words in [
+        ({"tune": -1}, "`tune` must"),
+        ({"initvals": {"men": 0}}, "`initvals` names `men`"),
+        ({"initvals": "prior"}, "`initvals` must be a dict"),
+        ({"seed": 1}, "takes `random_seed`"),
+    ]:
+        with pytest.raises(uf.UnfunnelError, match=words):
+            sample(model=line, **keywords)

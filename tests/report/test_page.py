@@ -1,3 +1,4 @@
+import re
 import sys
 from html.parser import HTMLParser
 
@@ -92,3 +93,15 @@ def test_hopeless_draws_from_another_sampler_still_get_a_page(report, values):
     page = report(xr.DataTree.from_dict({"posterior": draws, "sample_stats": draws}))
     assert "R-hat" in page.text
     assert uf.diagnose(xr.DataTree.from_dict({"posterior": draws})).ok == ("No problem" in page.text)
+
+
+def test_python_writes_the_report_with_entries_named_by_their_labels(tmp_path):
+    code = "parameters { real<lower=0> s; vector[3] mu; } model { s ~ normal(0, 1); mu ~ normal(0, s); }"
+    model = uf.from_stan(code=code, dims={"mu": ["arm"]}, coords={"arm": ["base", "low", "high"]})
+    fit = uf.sample(model, 300, seed=1)
+    uf.write_report(fit, tmp_path / "page.html", model)
+    text = (tmp_path / "page.html").read_text(encoding="utf-8")
+    assert "mu[base]" in text and not re.search(r"mu\[\d", text) and "Divergence<" not in text
+    assert uf.geometry(model, fit, along="mu[2]", points=2).along == "mu[low]"
+    with pytest.raises(uf.UnfunnelError, match=r"ends in \.html"):
+        uf.write_report(fit, tmp_path / "fit.nc")

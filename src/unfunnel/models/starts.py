@@ -19,18 +19,22 @@ def checked_starts(model: Model, values: Mapping[str, ArrayLike]) -> dict[str, F
     for name, value in values.items():
         if name not in shapes:
             raise InputError(f"`init` names `{name}`, but the parameters are: {', '.join(shapes)}.")
-        try:
-            array = np.asarray(value, dtype=np.float64)
-        except (TypeError, ValueError) as error:
-            raise InputError(f"`init` for `{name}` is not an array of numbers: {error}") from error
-        if array.size == 1:
-            array = np.full(shapes[name], array.item())
-        if array.shape != shapes[name] and (array.size or 0 not in shapes[name]):
-            raise InputError(f"`init` for `{name}` has shape {array.shape}, but needs {shapes[name]}.")
-        if not np.isfinite(array).all():
-            raise InputError(f"`init` for `{name}` must be finite.")
-        starts[name] = array.reshape(shapes[name])
+        starts[name] = checked_start(name, value, shapes[name])
     return starts
+
+
+def checked_start(name: str, value: ArrayLike, shape: tuple[int, ...]) -> Floats:
+    try:
+        array = np.asarray(value, dtype=np.float64)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"`init` for `{name}` is not an array of numbers: {error}") from error
+    if array.size == 1:
+        array = np.full(shape, array.item())
+    if array.shape != shape and (array.size or 0 not in shape):
+        raise InputError(f"`init` for `{name}` has shape {array.shape}, but needs {shape}.")
+    if not np.isfinite(array).all():
+        raise InputError(f"`init` for `{name}` must be finite.")
+    return array.reshape(shape)
 
 
 def outside_support(name: str, detail: str = "") -> InputError:

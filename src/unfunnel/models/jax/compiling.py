@@ -20,8 +20,9 @@ TRACING = threading.RLock()
 #: Compiled programs by their text, shared by the models that differ only in their data.
 Executables = dict[tuple[str, str], Any]
 
-#: The operations with which JAX makes a negative index count from the end.
+#: The operations by which JAX prepares an index, and makes a negative one count from the end.
 _WRAPPING: dict[str, Callable[..., Any]] = {
+    "convert_element_type": np.asarray,
     "lt": np.less,
     "add": np.add,
     "select_n": lambda which, *cases: np.choose(which, cases),
@@ -129,15 +130,34 @@ def _check_indices(program: Any, data: Sequence[Any]) -> None:
     known = dict(zip(program.invars, data, strict=False))
     for equation in program.eqns:
         values = [each.val if isinstance(each, Literal) else known.get(each) for each in equation.invars]
-        if (wrap := _WRAPPING.get(equation.primitive.name)) and all(each is not None for each in values):
+        name = equation.primitive.name
+        if (wrap := _WRAPPING.get(name)) and all(each is not None for each in values):
             known[equation.outvars[0]] = wrap(*values)
+        elif name == "broadcast_in_dim" and values[0] is not None and _adds_last_axis(equation):
+            known[equation.outvars[0]] = np.asarray(values[0])[..., None]
+        elif name in ("jit", "scan"):
+            inner = getattr(equation.params["jaxpr"], "jaxpr", equation.params["jaxpr"])
+            _check_indices(inner, _but_the_carry(equation, inner, values) if name == "scan" else values)
         for starts, size, length in _known_indices(equation, values[1:]):
             if (bad := starts[(starts < 0) | (starts > size - length)]).size:
                 raise InputError(
                     f"The model has a bad index: index {bad[0] - size * (bad[0] < 0)} is out of bounds for "
-                    f"an axis of size {size}. Python counts from 0. If the nearest entry is meant, write "
-                    '`.at[...].get(mode="clip")`.'
+                    f"an axis of size {size}. Python counts from 0. If the nearest entry is meant, pass "
+                    "the index through `jnp.clip`."
                 )
+
+
+def _but_the_carry(scan: Any, step: Any, values: list[Any]) -> list[Any]:
+    """A scan takes constants, then what it carries, and then arrays whose steps are all checked at once."""
+    end, carried = (
+        sum(whole.aval.ndim == part.aval.ndim for whole, part in zip(*pair, strict=True))
+        for pair in ((scan.invars, step.invars), (scan.outvars, step.outvars))
+    )
+    return [*values[: end - carried], *[None] * carried, *values[end:]]
+
+
+def _adds_last_axis(equation: Any) -> bool:
+    return equation.outvars[0].aval.shape == (*equation.invars[0].aval.shape, 1)
 
 
 def _known_indices(equation: Any, values: Sequence[Any]) -> Iterator[tuple[Any, int, int]]:
@@ -151,6 +171,10 @@ def _known_indices(equation: Any, values: Sequence[Any]) -> Iterator[tuple[Any, 
         for start, size, length in zip(values, shape, lengths, strict=True):
             if start is not None and length == 1:
                 yield np.atleast_1d(start), size, length
-    elif settings["mode"] == jax.lax.GatherScatterMode.PROMISE_IN_BOUNDS and values[0] is not None:
-        for column, axis in enumerate(settings["dimension_numbers"].start_index_map):
-            yield np.asarray(values[0])[..., column], shape[axis], lengths[axis]
+    elif values[0] is not None:
+        numbers, modes = settings["dimension_numbers"], jax.lax.GatherScatterMode
+        # `vmap` makes a clipping gather of a plain `x[i]`, and that one drops no axis.
+        is_mapped = settings["mode"] == modes.CLIP and not numbers.collapsed_slice_dims
+        for column, axis in enumerate(numbers.start_index_map):
+            if settings["mode"] == modes.PROMISE_IN_BOUNDS or (is_mapped and lengths[axis] == 1):
+                yield np.asarray(values[0])[..., column], shape[axis], lengths[axis]

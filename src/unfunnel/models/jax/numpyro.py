@@ -12,14 +12,18 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.interpreters.partial_eval import dce_jaxpr
+from jax.scipy.special import erfinv
+from jax.scipy.stats import norm
 from numpy.typing import ArrayLike, NDArray
 from numpyro import handlers
-from numpyro.distributions import ImproperUniform, biject_to
+from numpyro.distributions import ImproperUniform, MaskedDistribution, biject_to
 from numpyro.infer import init_to_uniform
 from numpyro.infer.util import constrain_fn, potential_energy, unconstrain_fn
 
-from unfunnel.arrays import Floats
+from unfunnel.arrays import Floats, Integers
 from unfunnel.errors import InputError, import_extra
+from unfunnel.models import circles
 from unfunnel.models.blocks import block_rows, in_blocks
 from unfunnel.models.contract import Evaluator, Generated, Model, Variable
 from unfunnel.models.flat import slices_of, total_size
@@ -28,7 +32,9 @@ from unfunnel.models.jax.compiling import TRACING, compile_on_cpu, tracing
 from unfunnel.models.jax.sites import (
     Site,
     Unobserved,
+    is_angle,
     is_latent,
+    is_made_of,
     is_observed,
     plate_depth,
     refuse_axes_without_plates,
@@ -41,6 +47,9 @@ from unfunnel.models.refusals import check_new_data, discrete_latents
 from unfunnel.models.starts import unconstrain_in_order
 
 Arrays = dict[str, NDArray[Any]]
+
+#: A masked entry is unused if the density has no slope along it at this many random points.
+_TRIALS = 4
 
 
 class NumpyroModel(JaxModel):
@@ -78,6 +87,22 @@ class NumpyroModel(JaxModel):
         self.variables = [each for each in variables if each.role != "observed" or each.name in data]
         arrays = [leaf for leaf in jax.tree.leaves((args, kwargs)) if hasattr(leaf, "shape")]
         self.data_size = max(sum(map(np.size, arrays)), sum(map(np.size, self.data.values())))
+        self._unused = np.empty(0, np.int64)
+        if self._masked:
+            self._unused = self._unused_coordinates()
+
+    def _unused_coordinates(self) -> Integers:
+        """Masked entries that nothing reads, such as those that `obs_mask` makes for the observed rows.
+
+        They have no density, so `log_density` gives them a standard normal one.
+        """
+        gradient = compile_on_cpu(lambda at: self.value_and_gradient(at)[1], (self.dim,), self._executables)
+        rng = np.random.default_rng(0)
+        slopes = np.abs([gradient(self.random_start(rng)) for _ in range(_TRIALS)])
+        masked = np.zeros(self.dim, bool)
+        for name in self._masked:
+            masked[slices_of(self._shapes)[name]] = True
+        return np.flatnonzero(masked & (np.fmax.reduce(slopes) == 0))
 
     def __reduce__(self) -> tuple[Any, ...]:
         arguments = self._function, self._args, self._kwargs, self._responses, self.coords
@@ -99,17 +124,19 @@ class NumpyroModel(JaxModel):
         latent = {
             name: site for name, site in sites.items() if is_latent(site) and name not in self._responses
         }
-        self._flat_priors = [name for name, site in latent.items() if _is_flat(site["fn"])]
         discrete = [name for name, site in latent.items() if site["fn"].support.is_discrete]
+        self._angles = [name for name, site in latent.items() if is_angle(site, sites)]
+        others = {name: site for name, site in latent.items() if name not in (*discrete, *self._angles)}
+        self._flat_priors = [name for name, site in others.items() if is_made_of(site, ImproperUniform)]
+        self._masked = [name for name, site in others.items() if is_made_of(site, MaskedDistribution)]
         undefined = self._sum_out(sites, discrete) if discrete else ()
         for name, site in sites.items():
             if site["type"] == "deterministic" and name not in undefined:
                 variables.append(variable_of(site, "derived"))
             elif name in latent and name not in discrete:
                 variables.append(variable_of(site, "parameter"))
-                self._shapes[name] = tuple(
-                    biject_to(site["fn"].support).inverse_shape(np.shape(site["value"]))
-                )
+                shape = biject_to(site["fn"].support).inverse_shape(np.shape(site["value"]))
+                self._shapes[name] = (*shape, 2) if name in self._angles else tuple(shape)
             elif is_observed(site) or name in self._responses:
                 variables.append(observed := variable_of(site, "observed"))
                 if site["is_observed"]:
@@ -127,20 +154,25 @@ class NumpyroModel(JaxModel):
 
         refuse_axes_without_plates(sites)
         self._summed = enum(config_enumerate(self._run), -plate_depth(sites) - 1)
-        values = {
-            name: site["value"] for name, site in sites.items() if is_latent(site) and name not in discrete
-        }
-        spread = self._sites(values, self._summed)
+        values = {name: site["value"] for name, site in sites.items() if is_latent(site)}
+        continuous = {name: value for name, value in values.items() if name not in discrete}
+        names = [name for name, site in sites.items() if site["type"] in ("sample", "deterministic")]
 
-        def shape(site: Site) -> tuple[int, ...]:
-            return np.shape(_log_density(site) if site["type"] == "sample" else site["value"])
+        def outcomes(chosen: list[Any]) -> list[Any]:
+            traced = self._sites(continuous | dict(zip(discrete, chosen, strict=True)))
+            return [_outcome(traced[name]) for name in names]
 
-        return [
-            name
-            for name, site in sites.items()
-            if (site["type"] == "deterministic" or is_observed(site))
-            and (name not in spread or shape(spread[name]) != shape(site))
-        ]
+        program = jax.make_jaxpr(outcomes)([values[name] for name in discrete]).jaxpr
+        dependent = [name for name in names if any(dce_jaxpr(program, [name == each for each in names])[1])]
+        spread = self._sites(continuous, self._summed)
+        for name in dependent:
+            is_term = sites[name]["type"] == "sample" and name in spread and name not in discrete
+            if is_term and np.shape(_outcome(spread[name])) == np.shape(_outcome(sites[name])):
+                raise InputError(
+                    f"`{name}` depends on many entries of a discrete site at once, as through a sum, and "
+                    "NumPyro's enumeration cannot sum that out. Sum it out by hand."
+                )
+        return dependent
 
     def with_data(self, data: Mapping[str, Any], *, coords: Coords | None = None) -> Model:
         parameters = inspect.signature(self._function).parameters.values()
@@ -177,8 +209,17 @@ class NumpyroModel(JaxModel):
         return super().evaluator()
 
     def log_density(self, position: jax.Array) -> jax.Array:
-        values = split(position, self._shapes)
-        return -potential_energy(self._summed or self._run, (), {}, values, enum=self._summed is not None)
+        points, angles, free = self._split(position)
+        model = handlers.substitute(self._summed or self._run, angles)
+        added = [circles.log_weight(each, jnp) for each in points]
+        added += [norm.logpdf(position[self._unused])] if len(self._unused) else []
+        return sum(map(jnp.sum, added)) - potential_energy(model, (), {}, free, enum=self._summed is not None)
+
+    def _split(self, position: jax.Array) -> tuple[list[Any], dict[str, Any], dict[str, Any]]:
+        """The points that stand for angles, those angles, and the other sites' unconstrained values."""
+        free = split(position, self._shapes)
+        points = {name: free.pop(name) for name in self._angles}
+        return list(points.values()), {name: circles.angle_of(at, jnp) for name, at in points.items()}, free
 
     def flat_priors(self) -> list[str]:
         return self._flat_priors
@@ -188,10 +229,11 @@ class NumpyroModel(JaxModel):
 
     def named_values(self, position: jax.Array, names: Collection[str]) -> dict[str, jax.Array]:
         """`constrain` for one position, as a pure function."""
-        free = split(position, self._shapes)
-        values = constrain_fn(self._run, (), {}, free, return_deterministic=True)
+        _, angles, free = self._split(position)
+        model = handlers.substitute(self._run, angles)
+        values = constrain_fn(model, (), {}, free, return_deterministic=True) | angles
         if any(name in self.data for name in names):
-            sites = self._sites({name: values[name] for name in free})
+            sites = self._sites({name: values[name] for name in self._shapes})
             values |= {name: _log_density(sites[name]) for name in self.data}
         return {name: value for name, value in values.items() if name in names}
 
@@ -223,7 +265,10 @@ class NumpyroModel(JaxModel):
         shapes, rows = _flattened({name: values[name] for name in self._shapes})
 
         def one(row: jax.Array) -> dict[str, Any]:
-            free = unconstrain_fn(self._run, (), {}, split(row, shapes))
+            given = split(row, shapes)
+            angles = {name: given.pop(name) for name in self._angles}
+            free = unconstrain_fn(handlers.condition(self._run, angles), (), {}, given)
+            free |= {name: circles.point_at(angle, jnp, erfinv) for name, angle in angles.items()}
             return {"position": jnp.concatenate([free[name].ravel() for name in shapes])}
 
         return self._for_rows("inverse", one, rows)["position"]
@@ -263,6 +308,10 @@ def _log_density(site: Site) -> Any:
     return site["fn"].log_prob(site["value"])
 
 
+def _outcome(site: Site) -> Any:
+    return _log_density(site) if site["type"] == "sample" else site["value"]
+
+
 def _flattened(values: Mapping[str, NDArray[Any]]) -> tuple[dict[str, tuple[int, ...]], Floats]:
     """The shape of one draw of each value, and a row for each draw."""
     shapes = {name: value.shape[1:] for name, value in values.items()}
@@ -272,7 +321,3 @@ def _flattened(values: Mapping[str, NDArray[Any]]) -> tuple[dict[str, tuple[int,
 def _unseen(argument: Any) -> Any:
     """An array as a new object, of which JAX has kept no float32 form."""
     return argument.view() if isinstance(argument, np.ndarray) else argument
-
-
-def _is_flat(law: Any) -> bool:
-    return isinstance(law, ImproperUniform) or (hasattr(law, "base_dist") and _is_flat(law.base_dist))

@@ -1,9 +1,12 @@
 """The model contract on a JAX function of a pytree."""
 
+import contextlib
 import gc
+import pickle
 from collections.abc import Callable
 from typing import Any
 
+import cloudpickle
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -40,10 +43,14 @@ class PytreeModel(FlatModel, JaxModel):
         with np.errstate(all="ignore"):
             centre = to_unconstrained(np.concatenate([leaf.ravel() for leaf in leaves.values()]), self.limits)
         self._centre = np.where(np.isfinite(centre), centre, 0.0)
+        # Once a float32 program has used a NumPy array, JAX hands out its rounded form of it, even here.
         if self._holds_float32_arrays():
-            # They may be JAX's rounded copies, which last as long as a cached program holds them.
-            jax.clear_caches()
-            gc.collect()
+            # A copy of the function has new arrays, but for those of an imported module.
+            with contextlib.suppress(pickle.PicklingError, TypeError):
+                self._function = pickle.loads(cloudpickle.dumps(function))
+            if self._holds_float32_arrays():
+                jax.clear_caches()
+                gc.collect()
 
     def _holds_float32_arrays(self) -> bool:
         with tracing():

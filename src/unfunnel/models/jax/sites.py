@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from numpyro.distributions import Unit
+from numpyro.distributions import Unit, constraints
 from numpyro.primitives import Messenger
 
 from unfunnel.errors import InputError
@@ -31,12 +31,22 @@ def is_latent(site: Site) -> bool:
 
 def is_observed(site: Site) -> bool:
     """`numpyro.factor` observes a `Unit`, which holds no data."""
-    if site["type"] != "sample" or not site["is_observed"]:
-        return False
+    return site["type"] == "sample" and site["is_observed"] and not is_made_of(site, Unit)
+
+
+def is_made_of(site: Site, kind: type) -> bool:
+    """Whether the site's distribution is of this kind, or wraps one that is."""
     distribution = site["fn"]
-    while hasattr(distribution, "base_dist"):
+    while not isinstance(distribution, kind) and hasattr(distribution, "base_dist"):
         distribution = distribution.base_dist
-    return not isinstance(distribution, Unit)
+    return isinstance(distribution, kind)
+
+
+def is_angle(site: Site, sites: Mapping[str, Site]) -> bool:
+    """`CircularReparam` makes a flat site of an angle, and a factor of its density."""
+    support, name = site["fn"].support, site["name"]
+    is_unwrapped = name.endswith("_unwrapped") and f"{name.removesuffix('_unwrapped')}_factor" in sites
+    return is_unwrapped or getattr(support, "base_constraint", support) is constraints.circular
 
 
 def refuse_subsampling(sites: Mapping[str, Site]) -> None:

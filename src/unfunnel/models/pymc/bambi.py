@@ -11,10 +11,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from unfunnel.arrays import Floats
-from unfunnel.models.contract import Variable
+from unfunnel.errors import InputError
+from unfunnel.models.contract import Model, Variable
 from unfunnel.models.labels import Coords
+from unfunnel.models.pymc.frames import on_rows
 from unfunnel.models.pymc.model import PymcModel
-from unfunnel.models.pymc.program import Arrays, Data, Source
+from unfunnel.models.pymc.program import Arrays, Data, Source, parts_of
 from unfunnel.models.pymc.results import as_pymc_has_it
 from unfunnel.models.recipes import pickled_by_value
 
@@ -43,10 +45,17 @@ class BambiModel(PymcModel):
     language = "bambi"
 
     def __init__(
-        self, source: Source, data: Data, labels: Coords, centres: Centres, left_out: list[str]
+        self,
+        source: Source,
+        data: Data,
+        labels: Coords,
+        centres: Centres,
+        left_out: list[str],
+        unobserved: Collection[str] = (),
+        spec: Any = None,
     ) -> None:
-        super().__init__(source, data, labels)
-        self._centres, self._left_out = centres, left_out
+        super().__init__(source, data, labels, unobserved=unobserved)
+        self._centres, self._left_out, self._spec = centres, left_out, spec
         order = sorted(labels, key=lambda dim: dim.endswith("__factor_dim"))
         self._axes = {
             each.name: np.argsort([order.index(dim) for dim in each.dims])
@@ -56,8 +65,20 @@ class BambiModel(PymcModel):
         self.variables = [self._turned(each) for each in self.variables if each.name not in left_out]
 
     def __reduce__(self) -> tuple[Any, ...]:
-        source = self._program.source
-        return pickled_by_value(BambiModel, source, self._data, self.coords, self._centres, self._left_out)
+        """A `bambi.Model` holds the frames of its callers, so it stays behind."""
+        parts = self._program.source, self._data, self.coords
+        return pickled_by_value(BambiModel, *parts, self._centres, self._left_out, self._outdated)
+
+    def with_data(self, data: Any, *, coords: Coords | None = None) -> Model:
+        """`data` is a DataFrame. Without the response, the model can predict it but not be sampled."""
+        if coords is not None:
+            raise InputError("A Bambi model takes its labels from the DataFrame. Leave out `coords`.")
+        if self._spec is None:
+            raise InputError("`with_data` needs Bambi 0.21 or later, and a model that was not unpickled.")
+        new, has_response = on_rows(self._spec, data)
+        built = new.backend.model
+        unobserved = [] if has_response else [each.name for each in built.observed_RVs]
+        return BambiModel(*parts_of(built), self._centres, self._left_out, unobserved, self._spec)
 
     def constrain(self, positions: Floats, names: Collection[str], seed: int) -> Arrays:
         slopes = [slope for name in names for slope in self._centres.get(name, ())]

@@ -1,6 +1,5 @@
 """A PyTensor function in Numba mode, behind the C calling convention."""
 
-import types
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -21,11 +20,6 @@ from unfunnel.models.contract import Evaluator
 from unfunnel.models.digests import digest
 from unfunnel.models.pointers import ADDRESS_SIGNATURE, function_address, pointer
 
-# Each model gets its own copy of `_density`, with these filled in. Numba could not cache a closure.
-_graph: Any = None
-_dim = 0
-_data_type: Any = None
-
 
 def _load(typing_context: Any, address: Any, kind: Any) -> Any:
     """The value of this type that lies at an address."""
@@ -40,38 +34,38 @@ def _load(typing_context: Any, address: Any, kind: Any) -> Any:
 _loaded: Any = intrinsic(_load)
 
 
-def _density(context: int, position_at: int, log_density_at: int, gradient_at: int) -> int:
-    """The context holds the count of rejections, the position of the last one, and then the data."""
-    position = carray(pointer(position_at), _dim, np.float64)
-    arguments = (position, *_loaded(context + 8 * (1 + _dim), _data_type))
-    try:
-        log_density, gradient = _graph(*arguments)
-    except Exception:
-        kept = carray(pointer(context), 1 + _dim, np.float64)
-        kept[0] += 1
-        for i in range(_dim):
-            kept[1 + i] = position[i]
-        return NO_DENSITY
-    carray(pointer(log_density_at), 1, np.float64)[0] = log_density.item()
-    out = carray(pointer(gradient_at), _dim, np.float64)
-    for i in range(_dim):
-        out[i] = gradient[i]
-    return OK
-
-
 def compile_density(function: Any, dim: int, data: Sequence[NDArray[Any]]) -> CFunc:
     """Compile it, or load it from the cache where PyTensor has a key for the whole graph."""
-    source = function.py_func
     options = {**function.targetoptions, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-    graph = numba.jit(**options)(source)
+    graph = numba.jit(**options)(function.py_func)
     kind = numba.types.Tuple([numba.typeof(array) for array in data])
-    filled = {**globals(), "_graph": graph, "_dim": dim, "_data_type": kind}
-    density = types.FunctionType(_density.__code__, filled)
-    key = CACHED_SRC_FUNCTIONS.get(source)
-    if key is None:
+
+    def density(context: int, position_at: int, log_density_at: int, gradient_at: int) -> int:
+        """The context holds the count of rejections, the position of the last one, and then the data."""
+        position = carray(pointer(position_at), dim, np.float64)
+        arguments = (position, *_loaded(context + 8 * (1 + dim), kind))
+        try:
+            log_density, gradient = graph(*arguments)
+        except Exception:
+            kept = carray(pointer(context), 1 + dim, np.float64)
+            kept[0] += 1
+            for i in range(dim):
+                kept[1 + i] = position[i]
+            return NO_DENSITY
+        carray(pointer(log_density_at), 1, np.float64)[0] = log_density.item()
+        out = carray(pointer(gradient_at), dim, np.float64)
+        for i in range(dim):
+            out[i] = gradient[i]
+        return OK
+
+    def filed_as() -> None:
+        """A closure's contents differ from one process to the next, so the cache goes by this one's name."""
+
+    if (key := CACHED_SRC_FUNCTIONS.get(function.py_func)) is None:
         return numba.cfunc(ADDRESS_SIGNATURE)(density)
-    density.__qualname__ = f"density_{digest(key, dim, kind, pytensor.__version__)[:32]}"
-    return c_function(density, ADDRESS_SIGNATURE)
+    name = f"density_{digest(key, dim, kind, pytensor.__version__)[:32]}"
+    density.__qualname__ = filed_as.__qualname__ = name
+    return c_function(density, ADDRESS_SIGNATURE, filed_as)
 
 
 class CompiledEvaluator(Evaluator):

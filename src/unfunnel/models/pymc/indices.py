@@ -9,7 +9,7 @@ from pymc.distributions.custom import CustomDistRV
 from pytensor.graph import ancestors
 from pytensor.scan.op import Scan
 from pytensor.tensor import subtensor
-from pytensor.tensor.shape import Shape
+from pytensor.tensor.shape import Shape, Shape_i
 
 from unfunnel.arrays import Floats
 from unfunnel.errors import InputError
@@ -27,6 +27,8 @@ class IndexCheck:
         indexed = _indexed([graph for _, graph in self._users])
         with naming_bad_indices():
             self._evaluate = self._function(indexed) if indexed else None
+        #: Whether an index depends on a parameter, so that one check at the start is not enough.
+        self.moves = any(_is_computed_from(model.free_RVs, each.owner.inputs[1:]) for each in indexed)
 
     def __call__(self, position: Floats) -> None:
         try:
@@ -59,6 +61,14 @@ def naming_bad_indices(user: str = "The model", array: str = "") -> Iterator[Non
 def _indexed(outputs: list[Any]) -> list[Any]:
     """All that these outputs take from an array, or put in one."""
     return [variable for variable in ancestors(outputs) if variable.owner and _is_indexing(variable.owner)]
+
+
+def _is_computed_from(parameters: list[Any], inputs: list[Any]) -> bool:
+    indices = [each for each in inputs if not str(getattr(each, "dtype", "")).startswith("float")]
+    shapes = [
+        each for each in ancestors(indices) if each.owner and isinstance(each.owner.op, Shape | Shape_i)
+    ]
+    return not set(parameters).isdisjoint(ancestors(indices, blockers=shapes))
 
 
 def _is_indexing(node: Any) -> bool:

@@ -6,7 +6,6 @@ from typing import Any
 
 from unfunnel.errors import InputError, import_extra
 from unfunnel.models.contract import Model
-from unfunnel.models.refusals import discrete_latents, no_parameters
 
 
 def from_pymc(model: Any = None) -> Model:
@@ -16,6 +15,7 @@ def from_pymc(model: Any = None) -> Model:
     """
     pm = import_extra("pymc", "pymc")
     from unfunnel.models.pymc.model import PymcModel
+    from unfunnel.models.pymc.program import parts_of
 
     if is_bambi(model):
         return from_bambi(model)
@@ -30,7 +30,7 @@ def from_pymc(model: Any = None) -> Model:
             "Use `from_bambi` on the bambi.Model.",
             stacklevel=2,
         )
-    return PymcModel(*_parts(model))
+    return PymcModel(*parts_of(model))
 
 
 def from_bambi(model: Any) -> Model:
@@ -38,24 +38,16 @@ def from_bambi(model: Any) -> Model:
     if not is_bambi(model):
         raise InputError(f"`from_bambi` needs a bambi.Model, not a {type(model).__name__}.")
     from unfunnel.models.pymc.bambi import BambiModel, centres_of, likelihood_parameters
+    from unfunnel.models.pymc.frames import copied
+    from unfunnel.models.pymc.program import parts_of
 
     if not model.built:
         model.build()
-    return BambiModel(*_parts(model.backend.model), centres_of(model), likelihood_parameters(model))
+    spec = copied(model) if hasattr(model, "conditional_parameters") else None
+    return BambiModel(
+        *parts_of(model.backend.model), centres_of(model), likelihood_parameters(model), spec=spec
+    )
 
 
 def is_bambi(model: Any) -> bool:
     return "bambi" in sys.modules and isinstance(model, sys.modules["bambi"].Model)
-
-
-def _parts(model: Any) -> tuple[Any, Any, Any]:
-    """The model's source, data and labels."""
-    from unfunnel.models.pymc.program import data_of, source_of
-
-    if discrete := model.discrete_value_vars:
-        names = [model.values_to_rvs[value].name for value in discrete]
-        raise discrete_latents(names, "with `pymc_extras.marginalize` or a mixture distribution")
-    if not model.free_RVs:
-        raise no_parameters()
-    labels = {dim: labels for dim, labels in model.coords.items() if labels is not None}
-    return source_of(model), data_of(model), labels

@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
+from zlib import crc32
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -16,18 +17,23 @@ from unfunnel.models.contract import Evaluator, Generated, Language, Model, Vari
 from unfunnel.models.digests import behaviour_digest
 from unfunnel.models.evaluators import CallbackEvaluator
 from unfunnel.models.flat import slices_of
-from unfunnel.models.labels import Coords, entry_names, label, pointwise, still_fitting
+from unfunnel.models.labels import Coords, entry_names, label, pointwise, still_fitting, storable_labels
+from unfunnel.models.pymc.angles import InAPlane
 from unfunnel.models.pymc.density import CompiledEvaluator, call_from_python
 from unfunnel.models.pymc.program import Arrays, Data, Program, Source
 from unfunnel.models.recipes import pickled_by_value
 from unfunnel.models.refusals import check_new_data
-from unfunnel.models.starts import unconstrain_in_order
+from unfunnel.models.starts import checked_start, unconstrain_in_order
 
 _JITTER = 1.0  # as `pm.sample` has it
+_STRATEGIES = ("prior", "support_point")
 
 
 class PymcModel(Model):
-    """`labels` are those that may still fit, and `coords` those that must. `program` may serve these data."""
+    """`labels` are those that may still fit, and `coords` those that must. `program` may serve these data.
+
+    `unobserved` names the observed variables whose values only hold a place.
+    """
 
     language: Language = "pymc"
 
@@ -38,20 +44,21 @@ class PymcModel(Model):
         labels: Coords,
         coords: Coords | None = None,
         program: Program | None = None,
+        unobserved: Collection[str] = (),
     ) -> None:
         program = self._program = program if program and program.serves(data) else Program(source, data)
         self._data, self.name, self.dim = data, source.name, program.dim
         with program.bound(data):
             position = program.initial_point(0)
             program.index_check(position)
-            variables = self._describe(position)
+            variables = self._describe(position, unobserved)
         variables, self.coords = label(
             variables, {**still_fitting(labels, variables, None), **(coords or {})}, None
         )
         self.predictable = [variable for variable in variables if variable.role == "observed"]
         self.variables = [variable for variable in variables if variable.name not in self._outdated]
 
-    def _describe(self, position: Floats) -> list[Variable]:
+    def _describe(self, position: Floats, unobserved: Collection[str]) -> list[Variable]:
         program, model = self._program, self._program.model
         observed = _in_order(find_observations(model), program.source.model.observed_RVs)
         observed_shapes = {name: value.shape for name, value in observed.items()}
@@ -59,7 +66,11 @@ class PymcModel(Model):
             drawn = program.shapes_at(position, program.predictions, "predictions")
             observed_shapes = {name: drawn[name] for name in observed}
         #: The observed variables that have the size of other data. They can only be predicted.
-        self._outdated = [name for name, value in observed.items() if value.shape != observed_shapes[name]]
+        self._outdated = [
+            name
+            for name, value in observed.items()
+            if value.shape != observed_shapes[name] or name in unobserved
+        ]
         # PyMC 5 counts the `pm.Data` of an observed variable among the constants.
         sources = [
             each.name for each in ancestors([model.rvs_to_values[model[name]] for name in self._outdated])
@@ -93,12 +104,30 @@ class PymcModel(Model):
         check_new_data(data, self._data.values, "`pm.Data`")
         source, (values, lengths) = self._program.source, self._data
         new = {name: _like(name, value, values[name]) for name, value in data.items()}
-        resized = {
-            dim: length
-            for name, value in new.items()
-            for dim, length in zip(source.model.named_vars_to_dims.get(name, ()), value.shape, strict=False)
-            if dim in lengths
+        resized = {dim: len(storable_labels(dim, labels)) for dim, labels in (coords or {}).items()}
+        if unknown := [dim for dim in resized if dim not in lengths]:
+            raise InputError(f"`coords` names `{unknown[0]}`, but the dimensions are: {', '.join(lengths)}.")
+        for name, value in new.items():
+            for dim, length in zip(source.model.named_vars_to_dims.get(name, ()), value.shape, strict=False):
+                if dim in lengths and resized.setdefault(dim, length) != length:
+                    raise InputError(
+                        f"The new `{name}` has {length:,} entries along `{dim}`, but the new labels or other "
+                        f"data have {resized[dim]:,}."
+                    )
+        # An observed variable's own data may stay behind, for it to be predicted.
+        observed = {
+            each.name
+            for each in ancestors([source.model.rvs_to_values[rv] for rv in source.model.observed_RVs])
         }
+        for name in (name for name in values if name not in new and name not in observed):
+            for dim, length in zip(
+                source.model.named_vars_to_dims.get(name, ()), values[name].shape, strict=False
+            ):
+                if resized.get(dim, length) != length:
+                    raise InputError(
+                        f"`{dim}` now has length {resized[dim]:,}, but `{name}` still has {length:,} entries "
+                        f"along it. Give `with_data` a new `{name}` too."
+                    )
         try:
             return PymcModel(
                 source, Data(values | new, lengths | resized), self.coords, coords, self._program
@@ -117,7 +146,7 @@ class PymcModel(Model):
     def evaluator(self) -> Evaluator:
         if self._outdated:
             raise InputError(
-                f"The observed values of `{self._outdated[0]}` do not have the size of the other data. "
+                f"`{self._outdated[0]}` has no observed values of the size of the other data. "
                 "`generate` can predict it, but to sample, give new values to `with_data`."
             )
         program = self._program
@@ -150,6 +179,8 @@ class PymcModel(Model):
 
     def constrain(self, positions: Floats, names: Collection[str], seed: int) -> Arrays:
         with self._program.bound(self._data):
+            for position in positions if self._program.index_check.moves else ():
+                self._program.index_check(position)
             return self._program.values_at(positions, names)
 
     def positions_of(self, values: Mapping[str, NDArray[Any]]) -> Floats:
@@ -159,7 +190,25 @@ class PymcModel(Model):
             return self._program.positions_of(values)
 
     def unconstrain(self, values: Mapping[str, ArrayLike], fallback: Floats) -> Floats:
-        return unconstrain_in_order(self, slices_of(self._program.shapes), values, fallback)
+        """As `pm.sample` does, this also takes names such as `tau_log__`, and "prior" for a value."""
+        program, position = self._program, np.array(fallback, dtype=np.float64)
+        slices, model = slices_of(program.shapes), program.model
+        plain = {name: _evaluated(value) for name, value in values.items()}
+        for rv in program.free:
+            name, inner = rv.name, model.rvs_to_values[rv].name
+            if inner != name and inner in plain and isinstance(model.rvs_to_transforms[rv], InAPlane):
+                plain[name] = np.angle(np.exp(1j * np.asarray(plain.pop(inner))))
+            elif inner != name and inner in plain:
+                position[slices[name]] = checked_start(inner, plain.pop(inner), program.shapes[name]).ravel()
+                plain.pop(name, None)
+            elif isinstance(plain.get(name), str) and plain[name] in _STRATEGIES:
+                with program.bound(self._data):
+                    position[slices[name]] = program.start_by(name, plain.pop(name), crc32(position.data))
+        # `find_MAP` gives the deterministics too.
+        derived = {each.name for each in program.derived}
+        if not derived.issuperset(values):
+            plain = {name: value for name, value in plain.items() if name not in derived}
+        return unconstrain_in_order(self, slices, plain, position)
 
     def generate(self, values: Mapping[str, NDArray[Any]], seed: int) -> Generated:
         positions = self.positions_of(values)
@@ -169,6 +218,10 @@ class PymcModel(Model):
 
     def fingerprint(self) -> str:
         return behaviour_digest(self)
+
+
+def _evaluated(value: Any) -> Any:
+    return value.eval(mode="FAST_COMPILE") if hasattr(value, "owner") else value
 
 
 def _in_order(values: Mapping[str, Any], variables: Sequence[Any]) -> Arrays:

@@ -18,9 +18,12 @@ from pytensor.compile import SharedVariable
 from unfunnel.arrays import Floats
 from unfunnel.models.blocks import in_blocks
 from unfunnel.models.flat import Shapes, total_size
+from unfunnel.models.labels import Coords
+from unfunnel.models.pymc.angles import put_angles_in_planes
 from unfunnel.models.pymc.density import compile_density
 from unfunnel.models.pymc.graphs import Gradient, Graphs, as_tensor
 from unfunnel.models.pymc.indices import IndexCheck, naming_bad_indices
+from unfunnel.models.refusals import discrete_latents, no_parameters
 
 Arrays = dict[str, NDArray[Any]]
 
@@ -44,17 +47,20 @@ class Source(NamedTuple):
     check_bounds: bool
 
 
-def source_of(model: Any) -> Source:
+def parts_of(model: Any) -> tuple[Source, Data, Coords]:
+    """A copy of the user's model, its data and its labels."""
+    if discrete := model.discrete_value_vars:
+        names = [model.values_to_rvs[value].name for value in discrete]
+        raise discrete_latents(names, "with `pymc_extras.marginalize` or a mixture distribution")
+    if not model.free_RVs:
+        raise no_parameters()
     order = [variable.name for variable in (*model.free_RVs, *model.deterministics, *model.observed_RVs)]
-    return Source(_frozen(model, [], []), order, model.name or "model", model.check_bounds)
-
-
-def data_of(model: Any) -> Data:
-    values, lengths = (_shared(variables) for variables in (model.named_vars, model.dim_lengths))
-    return Data(
-        {name: variable.get_value() for name, variable in values.items()},
-        {dim: int(variable.get_value()) for dim, variable in lengths.items()},
+    data = Data(
+        {name: variable.get_value() for name, variable in _shared(model.named_vars).items()},
+        {dim: int(variable.get_value()) for dim, variable in _shared(model.dim_lengths).items()},
     )
+    labels = {dim: labels for dim, labels in model.coords.items() if labels is not None}
+    return Source(_frozen(model, [], []), order, model.name or "model", model.check_bounds), data, labels
 
 
 class Program:
@@ -73,6 +79,7 @@ class Program:
                 {dim: n for dim, n in data.lengths.items() if n == 1 or dim not in of_data - of_parameters},
             )
             model = self.model = _frozen(model, list(self._fixed.lengths), list(self._fixed.values))
+        put_angles_in_planes(model)
         self.free, self.derived, self.observed = (
             sorted(group, key=lambda variable: source.order.index(variable.name))
             for group in (model.free_RVs, model.deterministics, model.observed_RVs)
@@ -108,6 +115,14 @@ class Program:
 
     def initial_point(self, seed: int) -> Floats:
         return np.concatenate([np.ravel(value) for value in self._start(seed).values()], dtype=np.float64)
+
+    def start_by(self, name: str, strategy: str, seed: int) -> Floats:
+        """A parameter's coordinates by one of PyMC's strategies for `initval`, such as "prior"."""
+        start = self._once(
+            ("start", name, strategy),
+            lambda: make_initial_point_fn(model=self.model, overrides={name: strategy}),
+        )
+        return np.ravel(start(seed)[self.model.rvs_to_values[self.model[name]].name])
 
     @functools.cached_property
     def gradient(self) -> Gradient:
