@@ -89,8 +89,8 @@ def sample(
         thin: Keep one transition in this many. `draws` counts those kept.
         starts: Search for modes from this many points. None searches as far as a few percent of the run
             affords, and 0 not at all.
-        gradient_seconds: Roughly how long one gradient takes. A dear one gets more fitting and a shorter
-            warm-up. None guesses from the size of the data, which misses an ODE or a Gaussian process.
+        gradient_seconds: Roughly how long one gradient takes. An expensive one gets more fitting and a
+            shorter warm-up. None guesses from the data's size, which misses an ODE or a Gaussian process.
 
     Returns:
         A tree with the groups that ArviZ expects: `posterior`, `sample_stats` and so on.

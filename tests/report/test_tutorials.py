@@ -1,5 +1,5 @@
+import re
 import runpy
-import shutil
 from pathlib import Path
 
 import pytest
@@ -14,8 +14,33 @@ def run(tmp_path):
 
     (tmp_path / "images").mkdir()
     refresh = runpy.run_path(str(DOCS / "tutorials.py"))["refresh"]
-    yield lambda name: refresh(Path(shutil.copy(DOCS / name, tmp_path)))
+
+    def run(name, edits=None):
+        text = (DOCS / name).read_text(encoding="utf-8")
+        for old, new in (edits or {}).items():
+            assert old in text
+            text = text.replace(old, new)
+        (tmp_path / name).write_text(text, encoding="utf-8")
+        names = refresh(tmp_path / name)
+        page = (tmp_path / name).read_text(encoding="utf-8")
+        assert all((tmp_path / picture).exists() for picture in re.findall(r"images/\w+\.png(?=\))", page))
+        return names | {"output": "".join(re.findall(r"```text\n(.*?)```", page, re.DOTALL))}
+
+    yield run
     matplotlib.pyplot.close("all")
+
+
+def test_stan_from_the_command_line(run):
+    """Here and below, the assertions are the claims that the tutorial's text makes of its output."""
+    names = run("tutorial-stan.md")
+    posterior, output = names["fit"].posterior, names["output"]
+    assert "Problem" not in output.partition("of 30 draws")[0] and "Problem (low_ess)" in output
+    assert posterior["odds_ratio"].median() == pytest.approx(0.2, abs=0.04)
+    assert posterior["clear_visits"].quantile(0.1) < 22 < posterior["clear_visits"].quantile(0.9)
+    herds, alike = map(float, re.findall(r"log evidence is (-[\d.]+\d)", output))
+    assert alike - herds == pytest.approx(1, abs=0.4)
+    program = (DOCS.parent / "examples" / "herds.stan").read_text().partition("\n")[2]
+    assert program in (DOCS / "tutorial-stan.md").read_text(encoding="utf-8")
 
 
 def test_leapfrog_and_its_correction(run, tmp_path):
