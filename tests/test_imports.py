@@ -10,7 +10,7 @@ PACKAGE = Path(unfunnel.__file__).parent
 LEVELS = (
     "__init__ __main__ plots targets pymc",
     "cli report",
-    "sampling many",
+    "sampling many marginal",
     "analysis",
     "run",
     "store",

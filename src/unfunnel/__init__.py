@@ -2,13 +2,13 @@
 
 from unfunnel import dynamics, plots, targets
 from unfunnel.analysis.conditioning import condition_numbers
-from unfunnel.analysis.evidence import evidence
 from unfunnel.analysis.findings import SamplingWarning
 from unfunnel.analysis.generating import generate
 from unfunnel.analysis.geometry import geometry
 from unfunnel.analysis.verdict import diagnose
 from unfunnel.errors import UnfunnelError
 from unfunnel.many import sample_many
+from unfunnel.marginal import evidence
 from unfunnel.models.function import from_function
 from unfunnel.models.jax.load import from_jax, from_numpyro
 from unfunnel.models.pymc.load import from_bambi, from_pymc

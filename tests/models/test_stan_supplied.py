@@ -169,3 +169,23 @@ def test_a_random_argument_is_drawn_once():
         }"""
     )
     assert_allclose(model.constrain(np.empty((3, 0)), ["z"], 1)["z"], [[1, 1, 0]] * 3, atol=1e-9)
+
+
+@pytest.mark.parametrize("bounds", [(0.1, np.inf), (-np.inf, 4), (0.1, 4)])
+def test_a_truncated_vector_has_its_constant(bounds):
+    cut = f"T[{', '.join(str(each) if np.isfinite(each) else '' for each in bounds)}]"
+    model = uf.from_stan(
+        code=f"""{HEAD} parameters {{ real m; vector[3] x; }} model {{
+          x ~ normal(m, 1) {cut}; x ~ normal(m * p, 1) {cut}; p ~ normal(m, 1) {cut}; m ~ normal(x, 1) {cut};
+          if (m > 0) p ~ normal(m, 1) {cut};
+          {{2, 3}} ~ poisson(m) {cut.replace("0.1", "2")};
+        }}""",
+        data=DATA,
+    )
+    m, *x = position = np.array([0.8, 1.0, 2.0, 3.0])
+    pairs = [(x, m), (x, m * P), (P, m), (m, np.array(x)), (P, m)]
+    exact = sum(stats.truncnorm.logpdf(y, bounds[0] - mu, bounds[1] - mu, mu).sum() for y, mu in pairs)
+    mass = stats.poisson.cdf(min(bounds[1], 99), m) - (bounds[0] > 0) * stats.poisson.cdf(1, m)
+    exact += np.log(stats.poisson.pmf([2, 3], m) / mass).sum()
+    assert model.evaluator()(position)[0] + model.dropped_constants(position[None]) == pytest.approx(exact)
+    assert model.evaluator()([0.8, -1, 2, 5])[0] == -np.inf

@@ -70,7 +70,7 @@ def test_the_seed_fixes_the_values_and_a_slice_keeps_its_numbers(model, fit):
 def test_a_fit_without_the_parameters_is_refused(model, fit):
     with pytest.raises(uf.UnfunnelError, match="no draws of the parameter `noise`"):
         uf.generate(model, xr.DataTree.from_dict({"posterior": fit.posterior.dataset.drop_vars("noise")}))
-    with pytest.raises(uf.UnfunnelError, match=r"`unused` has shape \(2,\) in the fit but \(3,\)"):
+    with pytest.raises(uf.UnfunnelError, match="entries of `unused`, and a constraint ties"):
         uf.generate(uf.from_stan(code=CODE.replace("simplex[2]", "simplex[3]"), data=DATA), fit)
 
 

@@ -1,14 +1,14 @@
-"""`evidence`: the marginal likelihood, from a model and its draws."""
+"""The integral of a model's density as it is written, with all its constants, from its draws."""
 
 import math
-import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 import xarray as xr
 
-from unfunnel.analysis.findings import Finding, SamplingWarning, Verdict
+from unfunnel.analysis.findings import Finding
 from unfunnel.analysis.verdict import diagnose
 from unfunnel.arrays import Floats
 from unfunnel.engines.stopping import Stop
@@ -18,16 +18,14 @@ from unfunnel.maps import sample as maps
 from unfunnel.maps.map import identity_map, read_map
 from unfunnel.models.contract import Model
 from unfunnel.run.precision import within_reach
-from unfunnel.store.columns import Columns, as_tree, group
-from unfunnel.store.settings import random_seed
-from unfunnel.store.thinned import Sample, model_of, rows_of, thinned_sample
+from unfunnel.store.columns import Columns, group
+from unfunnel.store.thinned import Sample, rows_of, thinned_sample
 from unfunnel.warmup.choice import Chooser, Split
 from unfunnel.warmup.effort import effort_for
-from unfunnel.warmup.methods import check_count
 from unfunnel.warmup.modes.bridge import Estimate, bridge, proposed_ratios
 from unfunnel.warmup.modes.mixture import LogDensity, Mixture, or_no_density
 from unfunnel.warmup.probes import Evaluate
-from unfunnel.wording import counted, joined, wrapped
+from unfunnel.wording import counted, joined
 
 #: The draws that are read back are thinned to about this many numbers, which take 64 MB.
 _MOST_VALUES = 2**23
@@ -41,57 +39,19 @@ _SMALL_ERROR = 0.005
 _COMPARED, _ROUNDING = 20, 1e-9
 
 
-@dataclass(frozen=True, repr=False)
-class Evidence:
-    """The log of the integral of a model's density as it is written, and its standard error.
-
-    `findings` says what was noticed, and `ok` is false if the figure should not be trusted as it is.
-    """
+class Integral(NamedTuple):
+    """Its log and that log's standard error, what spoils them, and the position of one of the draws."""
 
     log_value: float
     error: float
-    findings: tuple[Finding, ...] = ()
-
-    @property
-    def ok(self) -> bool:
-        return Verdict(self.findings).ok
-
-    def __repr__(self) -> str:
-        lines = [
-            f"The log evidence is {self.log_value:.4f}, with a standard error of {self.error:.2g}.",
-            "It is the integral of the density as written: a marginal likelihood only if every prior is "
-            "proper and normalised, over its parameter's bounds too.",
-            *(f"- Problem ({finding.kind}): {finding.message}" for finding in self.findings),
-        ]
-        return "\n".join(wrapped(line, "  " * line.startswith("-")) for line in lines)
+    findings: tuple[Finding, ...]
+    position: Floats
 
 
-def evidence(model: Model, fit: xr.DataTree, *, seed: int | None = None) -> Evidence:
-    """The log marginal likelihood, as `.log_value`, and its standard error, as `.error`.
-
-    It is the integral of the density as written, with the constants that Stan's `~` drops put back. So it
-    is a marginal likelihood only if every prior is proper and normalised.
-
-    Args:
-        model: The model, with the data that made the draws.
-        fit: Its draws, ours or another sampler's.
-        seed: Fixes the proposals. Without one they follow the fit's own seed.
-
-    Warns:
-        SamplingWarning: When the draws or the error bar cannot be trusted, or a prior is seen to be flat.
-    """
-    found = weigh(model, as_tree(fit), seed)
-    if not found.ok:
-        warnings.warn(str(found), SamplingWarning, stacklevel=2)
-    return found
-
-
-def weigh(model: Model, fit: xr.DataTree, seed: int | None) -> Evidence:
-    model, sample = model_of(fit, model), thinned_sample(fit, model)
+def integral(model: Model, fit: xr.DataTree, seed: int) -> Integral:
+    """`model` is as the run had it."""
+    sample = thinned_sample(fit, model)
     assert sample is not None
-    if seed is None:
-        seed = int(fit.attrs["seed"]) if "unfunnel_version" in fit.attrs else random_seed()
-    check_count("seed", seed, 0)
     positions = _positions(model, fit, sample)
     constant = _dropped_constant(model, rows_of(positions))
     with Stop() as stop, stop.at_once(), Threads(model, 1, stop) as threads:
@@ -108,7 +68,9 @@ def weigh(model: Model, fit: xr.DataTree, seed: int | None) -> Evidence:
             estimate = weigher.best(draws, None if sample.map is None else Mixture.of([sample.map], [0.0]))
         else:
             estimate = weigher.among_modes(draws, _mixture_in(fit, modes), np.log(modes["copies"].values))
-    return Evidence(estimate.log_value + constant, estimate.error, tuple(_findings(model, fit, estimate)))
+    return Integral(
+        estimate.log_value + constant, estimate.error, tuple(_findings(fit, estimate)), positions[0, 0]
+    )
 
 
 def _mixture_in(fit: xr.DataTree, modes: xr.Dataset) -> Mixture:
@@ -214,7 +176,7 @@ class _Weigher:
             )
 
 
-def _findings(model: Model, fit: xr.DataTree, estimate: Estimate) -> Iterator[Finding]:
+def _findings(fit: xr.DataTree, estimate: Estimate) -> Iterator[Finding]:
     if problems := [each.kind for each in diagnose(within_reach(fit)).findings if not each.ok]:
         message = f"The draws should not be trusted ({joined(problems)}), and so neither should this figure."
         yield Finding("draws", (), f"{message} `diagnose` says why.")
@@ -224,12 +186,4 @@ def _findings(model: Model, fit: xr.DataTree, estimate: Estimate) -> Iterator[Fi
             (),
             "The map is too far from the posterior for the error bar to be believed: a few draws decide the "
             "figure. Take more draws, and compare the figures of several runs.",
-        )
-    if flat := model.flat_priors():
-        yield Finding(
-            "flat_prior",
-            tuple(flat),
-            f"No prior is stated for {joined([f'`{name}`' for name in flat])}. A flat prior has no "
-            "normalising constant here, so the figure cannot compare models that differ in such a parameter. "
-            "State a proper prior, even a uniform one.",
         )

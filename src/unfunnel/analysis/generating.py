@@ -1,15 +1,18 @@
 """Values that need no sampler: those that follow from a fit's draws, and a program with no parameters."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 import numpy as np
 import xarray as xr
 
+from unfunnel.analysis.growing import completed
+from unfunnel.arrays import Integers
 from unfunnel.errors import InputError
 from unfunnel.models.contract import Model, Variable
 from unfunnel.run.limits import check_memory, draw_bytes
 from unfunnel.store.collector import Arrays, Table, block_length
 from unfunnel.store.columns import as_tree, group, posterior_of
+from unfunnel.store.matching import matching_entries
 from unfunnel.store.settings import Request, Settings, random_seed
 from unfunnel.store.thinned import model_of
 from unfunnel.store.tree import draw_groups, result_attrs, tree_of
@@ -27,6 +30,10 @@ def generate(model: Model, fit: xr.DataTree, *, seed: int | None = None) -> xr.D
     `posterior`. PyMC's and NumPyro's observed variables are drawn into `posterior_predictive`. The groups
     `log_likelihood`, `observed_data` and `constant_data` become this model's.
 
+    The model may have more groups or time steps than the fit. Entries are matched by their labels, or else by
+    position, and those that the fit lacks are drawn from their prior, given each draw's other parameters.
+    No row of the model's data bears on any draw.
+
     Args:
         model: Any model with the same parameters, such as one with other data from `with_data`.
         fit: A result that holds all those parameters, ours or another sampler's.
@@ -36,11 +43,24 @@ def generate(model: Model, fit: xr.DataTree, *, seed: int | None = None) -> xr.D
     posterior, model = posterior_of(fit), model_of(fit, model)
     seed = random_seed() if seed is None else seed
     check_count("seed", seed, 0)
-    parameters = _parameters_in(fit, model)
+    parameters, places = _parameters_in(fit, model)
     chains, draws = (posterior.sizes[dim] for dim in _DRAWS)
     check_memory(
         0, 0, draw_bytes([each for each in model.variables if each.role != "constant"], chains, draws), False
     )
+
+    resized = {}
+    if changed := [name for name, where in places.items() if not _is_unchanged(parameters[name], where)]:
+        rows_held = {
+            name: np.asarray(each.values, float).reshape(chains * draws, -1)
+            for name, each in parameters.items()
+        }
+        for name, rows_drawn in completed(model, rows_held, places, seed).items():
+            axes = [f"axis {axis}" for axis in range(places[name].ndim)]
+            parameters[name] = xr.Variable(
+                (*_DRAWS, *axes), rows_drawn.reshape(chains, draws, *places[name].shape)
+            )
+        resized = {name: parameters[name].values for name in changed}
 
     derived, predicted = Table(chains), Table(chains)
     derived.reserve(draws)
@@ -50,9 +70,9 @@ def generate(model: Model, fit: xr.DataTree, *, seed: int | None = None) -> xr.D
         for table, found in zip((derived, predicted), model.generate(values, block_seed), strict=True):
             table.put(chain, rows.start, found)
 
-    fresh = _groups(model, derived.until(draws), predicted.until(draws), posterior)
+    fresh = _groups(model, resized | derived.until(draws), predicted.until(draws), posterior)
     groups = {name: node.to_dataset() for name, node in fit.children.items() if name not in _OF_THE_DATA}
-    fresh["posterior"] = _updated(posterior, fresh["posterior"], list(parameters))
+    fresh["posterior"] = _updated(posterior, fresh["posterior"], parameters.keys() - resized.keys())
     attrs = {str(name): value for name, value in fit.attrs.items()}
     return tree_of(groups | fresh, attrs | {"generate_seed": int(seed)})
 
@@ -80,11 +100,13 @@ def _blocks(model: Model, chains: int, draws: int, seed: int) -> Iterator[tuple[
         yield chain, slice(block * length, min((block + 1) * length, draws)), int(state)
 
 
-def _parameters_in(fit: xr.DataTree, model: Model) -> dict[str, xr.Variable]:
-    posterior, observed, found = posterior_of(fit), group(fit, "observed_data") or (), {}
+def _parameters_in(fit: xr.DataTree, model: Model) -> tuple[dict[str, xr.Variable], dict[str, Integers]]:
+    """The fit's draws of each parameter, and where the model's entries lie in one."""
+    posterior, observed, found, places = posterior_of(fit), group(fit, "observed_data") or (), {}, {}
     if not all(posterior.sizes[dim] for dim in _DRAWS):
         raise InputError("The fit has no draws to generate from.")
-    for name, shape, _, role in model.variables:
+    for variable in model.variables:
+        name, shape, _, role = variable
         # What the fit observed and the model does not is there to be predicted.
         if role != "parameter" or (name not in posterior and (0 in shape or name in observed)):
             continue
@@ -93,14 +115,14 @@ def _parameters_in(fit: xr.DataTree, model: Model) -> dict[str, xr.Variable]:
                 f"The fit has no draws of the parameter `{name}`. Give a fit that keeps them all."
             )
         found[name] = posterior.variables[name].transpose(*_DRAWS, ...)
-        if found[name].shape[2:] != shape:
-            raise InputError(
-                f"`{name}` has shape {found[name].shape[2:]} in the fit but {shape} in the model. "
-                "New data must leave the parameters' sizes as they were."
-            )
+        places[name] = matching_entries(posterior[name], variable, model.coords)
     if not found:
         raise InputError("The model has no parameters in the fit. `sample` simulates a program with none.")
-    return found
+    return found, places
+
+
+def _is_unchanged(held: xr.Variable, places: Integers) -> bool:
+    return held.shape[2:] == places.shape and np.array_equal(places.ravel(), np.arange(places.size))
 
 
 def _groups(model: Model, derived: Arrays, predicted: Arrays, posterior: xr.Dataset) -> dict[str, xr.Dataset]:
@@ -109,7 +131,7 @@ def _groups(model: Model, derived: Arrays, predicted: Arrays, posterior: xr.Data
     kept = [
         each
         for each in model.variables
-        if each.name in derived and each.role in ("derived", "log_likelihood")
+        if each.name in derived and each.role in ("parameter", "derived", "log_likelihood")
     ]
     groups = draw_groups(model, kept, derived, stats)
     del groups["sample_stats"]
@@ -122,8 +144,11 @@ def _groups(model: Model, derived: Arrays, predicted: Arrays, posterior: xr.Data
     }
 
 
-def _updated(old: xr.Dataset, new: xr.Dataset, parameters: Sequence[str]) -> xr.Dataset:
-    """`old` with the variables of `new`, less any others that lie along a dimension which has changed."""
+def _updated(old: xr.Dataset, new: xr.Dataset, parameters: Collection[str]) -> xr.Dataset:
+    """`old` with the variables of `new`, less any others that lie along a dimension which has changed.
+
+    `parameters` are those that stay as they are.
+    """
     fixed = {dim for name in parameters for dim in old[name].dims}
     for dim in fixed & set(new.dims):
         if old.sizes[dim] != new.sizes[dim]:

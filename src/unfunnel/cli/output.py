@@ -13,9 +13,9 @@ import xarray as xr
 from cyclopts import Parameter
 
 from unfunnel.analysis.audience import Audience
-from unfunnel.analysis.evidence import Evidence
 from unfunnel.analysis.findings import Verdict
 from unfunnel.analysis.summary import STATISTICS, summary
+from unfunnel.marginal import Evidence
 from unfunnel.report.table import (
     HEADINGS,
     MOST_ROWS,
@@ -93,7 +93,11 @@ def show_evidence(evidence: Evidence, style: Style) -> None:
     figures = {"log_value": evidence.log_value, "error": evidence.error}
     document = {name: value if math.isfinite(value) else None for name, value in figures.items()}
     findings = [dataclasses.asdict(finding) for finding in evidence.findings]
-    return print(json.dumps(document | {"ok": evidence.ok, "findings": findings}, indent=2))
+    return print(
+        json.dumps(
+            document | {"ok": evidence.ok, "normalised": evidence.normalised, "findings": findings}, indent=2
+        )
+    )
 
 
 def fail(message: str, status: Status, *, as_json: bool) -> Status:

@@ -9,12 +9,12 @@ from typing import Annotated
 import xarray as xr
 from cyclopts import Parameter
 
-from unfunnel.analysis.evidence import weigh
 from unfunnel.analysis.findings import Verdict
 from unfunnel.analysis.verdict import verdict_for
 from unfunnel.cli.models import load_model
 from unfunnel.cli.output import COMMAND, PLAIN, Status, Style, show, show_evidence
 from unfunnel.errors import InputError
+from unfunnel.marginal import weigh
 from unfunnel.models.contract import Model
 from unfunnel.report.table import MOST_ROWS, unread_variables
 from unfunnel.run.precision import within_reach

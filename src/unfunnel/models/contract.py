@@ -57,6 +57,33 @@ class Evaluator:
         return (float(log_density[0]) if has_density else -np.inf), gradient
 
 
+class Prior(NamedTuple):
+    """The density without the likelihood. `unclear` are the parameters of any term that was left out of it
+    because it cannot be told to be either."""
+
+    evaluator: Evaluator
+    unclear: Sequence[str] = ()
+
+
+class PriorPart(NamedTuple):
+    """Parameters whose prior must be integrated numerically. Unless it `is_sure`, it may hold likelihood."""
+
+    names: Sequence[str]
+    model: "Model"
+    is_sure: bool = True
+
+
+class PriorMass(NamedTuple):
+    """The prior's mass is that of its `parts` times `exp(log_known)`, apart from the parameters whose prior
+    is `flat` or is `unclear`. A `constant` is a term of the log density that may belong to either side."""
+
+    log_known: float
+    parts: Sequence[PriorPart]
+    flat: Sequence[str]
+    unclear: Sequence[str]
+    constant: float = 0.0
+
+
 class Model(ABC):
     """A posterior over `dim` unconstrained coordinates.
 
@@ -147,9 +174,13 @@ class Model(ABC):
         """What the evaluator leaves out of the log density as it is written, at each row."""
         return np.zeros(len(positions))
 
-    def flat_priors(self) -> list[str]:
-        """The parameters that can be seen to have no prior."""
-        return []
+    def prior(self) -> Prior | None:
+        """None where the front end cannot tell the prior from the likelihood."""
+        return None
+
+    def prior_mass(self, position: Floats) -> PriorMass | None:
+        """As for `prior`. The model has a density at `position`."""
+        return None
 
     def failing_statement(self, positions: Sequence[Floats]) -> str:
         """A sentence on where in its text the density stops being finite at all these positions, if known."""

@@ -12,13 +12,13 @@ import xarray as xr
 
 from unfunnel.analysis import generating
 from unfunnel.analysis.audience import Audience, Phrases
-from unfunnel.analysis.evidence import weigh
 from unfunnel.analysis.findings import Finding, Verdict
 from unfunnel.analysis.verdict import verdict_for
 from unfunnel.arrays import Floats
 from unfunnel.cli.r import functions
 from unfunnel.cli.r.tables import Shapes, group_of, read_learned, table_of, variables_in, write_learned
 from unfunnel.errors import RunError
+from unfunnel.marginal import weigh
 from unfunnel.models.contract import Model
 from unfunnel.models.stan.data import read_data
 from unfunnel.models.stan.load import from_stan

@@ -17,7 +17,7 @@ from jax.scipy.special import erfinv
 from jax.scipy.stats import norm
 from numpy.typing import ArrayLike, NDArray
 from numpyro import handlers
-from numpyro.distributions import ImproperUniform, MaskedDistribution, biject_to
+from numpyro.distributions import MaskedDistribution, biject_to
 from numpyro.infer import init_to_uniform
 from numpyro.infer.util import constrain_fn, potential_energy, unconstrain_fn
 
@@ -25,10 +25,11 @@ from unfunnel.arrays import Floats, Integers
 from unfunnel.errors import InputError, import_extra
 from unfunnel.models import circles
 from unfunnel.models.blocks import block_rows, in_blocks
-from unfunnel.models.contract import Evaluator, Generated, Model, Variable
+from unfunnel.models.contract import Evaluator, Generated, Model, Prior, PriorMass, Variable
 from unfunnel.models.flat import slices_of, total_size
 from unfunnel.models.jax.base import JaxModel, split
 from unfunnel.models.jax.compiling import TRACING, compile_on_cpu, tracing
+from unfunnel.models.jax.priors import Only, evaluator_of, factors_in, parents_in
 from unfunnel.models.jax.sites import (
     Site,
     Unobserved,
@@ -42,6 +43,7 @@ from unfunnel.models.jax.sites import (
     variable_of,
 )
 from unfunnel.models.labels import Coords, entry_names, label, pointwise, still_fitting
+from unfunnel.models.parts import mass_by_variable
 from unfunnel.models.recipes import function_name, pickled_by_value
 from unfunnel.models.refusals import check_new_data, discrete_latents
 from unfunnel.models.starts import unconstrain_in_order
@@ -127,7 +129,7 @@ class NumpyroModel(JaxModel):
         discrete = [name for name, site in latent.items() if site["fn"].support.is_discrete]
         self._angles = [name for name, site in latent.items() if is_angle(site, sites)]
         others = {name: site for name, site in latent.items() if name not in (*discrete, *self._angles)}
-        self._flat_priors = [name for name, site in others.items() if is_made_of(site, ImproperUniform)]
+        self._factors = factors_in(sites, others, self._angles)
         self._masked = [name for name, site in others.items() if is_made_of(site, MaskedDistribution)]
         undefined = self._sum_out(sites, discrete) if discrete else ()
         for name, site in sites.items():
@@ -221,8 +223,37 @@ class NumpyroModel(JaxModel):
         points = {name: free.pop(name) for name in self._angles}
         return list(points.values()), {name: circles.angle_of(at, jnp) for name, at in points.items()}, free
 
-    def flat_priors(self) -> list[str]:
-        return self._flat_priors
+    def prior(self) -> Prior:
+        return Prior(self._prior_of(self._shapes), self._parents[1])
+
+    def prior_mass(self, position: Floats) -> PriorMass:
+        parents, unclear = self._parents
+        flat = [name for name in self._factors.flat if name not in unclear]
+        return mass_by_variable(
+            self._shapes, parents, self._factors.doubted, flat, unclear, position, self._prior_of
+        )
+
+    @functools.cached_property
+    def _parents(self) -> tuple[dict[str, set[str]], list[str]]:
+        """Each site's, and the parameters that any `factor` reads."""
+        parents = parents_in(self._sites, handlers.substitute(self._run, substitute_fn=_first_value))
+        read = set().union(*(parents[name] for name in self._factors.added))
+        return parents, [name for name in self._shapes if name in read]
+
+    def _prior_of(self, names: Collection[str]) -> Evaluator:
+        def log_density(position: jax.Array) -> jax.Array:
+            _, angles, free = self._split(position)
+            model = handlers.substitute(
+                Only(self._summed or self._run, [*names, *self._factors.discrete]), angles
+            )
+            points = split(position, self._shapes)
+            added = [circles.log_weight(points[name], jnp) for name in self._angles if name in names]
+            added += [norm.logpdf(position[self._unused])] if len(self._unused) else []
+            return sum(map(jnp.sum, added)) - potential_energy(
+                model, (), {}, free, enum=self._summed is not None
+            )
+
+        return evaluator_of(log_density, self.dim)
 
     def coordinate_names(self) -> list[str]:
         return [entry for name, shape in self._shapes.items() for entry in entry_names(name, shape)]

@@ -7,19 +7,19 @@ from zlib import crc32
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from pymc import Flat, HalfFlat
 from pymc.backends.arviz import find_constants, find_observations
 from pytensor.graph import ancestors
 
 from unfunnel.arrays import Floats
 from unfunnel.errors import InputError
-from unfunnel.models.contract import Evaluator, Generated, Language, Model, Variable
+from unfunnel.models.contract import Evaluator, Generated, Language, Model, Prior, PriorMass, Variable
 from unfunnel.models.digests import behaviour_digest
 from unfunnel.models.evaluators import CallbackEvaluator
 from unfunnel.models.flat import slices_of
 from unfunnel.models.labels import Coords, entry_names, label, pointwise, still_fitting, storable_labels
 from unfunnel.models.pymc.angles import InAPlane
 from unfunnel.models.pymc.density import CompiledEvaluator, call_from_python
+from unfunnel.models.pymc.priors import prior_in, prior_mass_in
 from unfunnel.models.pymc.program import Arrays, Data, Program, Source
 from unfunnel.models.recipes import pickled_by_value
 from unfunnel.models.refusals import check_new_data
@@ -157,8 +157,11 @@ class PymcModel(Model):
                 return CallbackEvaluator(call, self.dim)
             return CompiledEvaluator(program.compiled, self.dim, arguments, call)
 
-    def flat_priors(self) -> list[str]:
-        return [each.name for each in self._program.free if isinstance(each.owner.op, Flat | HalfFlat)]
+    def prior(self) -> Prior:
+        return prior_in(self._program, self._data)
+
+    def prior_mass(self, position: Floats) -> PriorMass:
+        return prior_mass_in(self._program, self._data, position)
 
     def coordinate_names(self) -> list[str]:
         return [entry for name, shape in self._program.shapes.items() for entry in entry_names(name, shape)]

@@ -9,21 +9,30 @@ import numpy as np
 
 from unfunnel.arrays import Floats
 from unfunnel.errors import InputError
-from unfunnel.models.contract import Evaluator, Model
+from unfunnel.models.contract import Evaluator, Model, Prior, PriorMass
 from unfunnel.models.digests import digest
 from unfunnel.models.labels import Coords
 from unfunnel.models.refusals import check_new_data
 from unfunnel.models.stan.blame import BRIDGESTAN, explained, failing_line, set_up_error
 from unfunnel.models.stan.columns import Output
-from unfunnel.models.stan.constants import with_constants, without_priors
+from unfunnel.models.stan.constants import with_constants
 from unfunnel.models.stan.data import Arrays, Data, conform, known_lengths, read_data, with_shape
 from unfunnel.models.stan.design import Design
+from unfunnel.models.stan.factors import Factors
 from unfunnel.models.stan.handles import Handles, Recipe, SetUpError, build_handle
 from unfunnel.models.stan.loops import without_row_loops
 from unfunnel.models.stan.model import Labels, StanEvaluator, StanModel, outputs_in
 from unfunnel.models.stan.printing import begin_run
+from unfunnel.models.stan.priors import prior_blocks, prior_mass, radial_mass
 from unfunnel.models.stan.regression import regression_in
-from unfunnel.models.stan.source import DENSITY_BLOCKS, OUTPUT_BLOCKS, Declaration, Program, Source
+from unfunnel.models.stan.source import (
+    DENSITY_BLOCKS,
+    OUTPUT_BLOCKS,
+    Declaration,
+    Program,
+    Source,
+    read_program,
+)
 from unfunnel.models.stan.variants import Variants
 
 
@@ -94,8 +103,29 @@ class ProgramModel(StanModel):
         recipe = self._variants.recipe(whole.only(("functions", *DENSITY_BLOCKS)))
         return build_handle(recipe).log_density  # type: ignore[no-any-return]
 
-    def flat_priors(self) -> list[str]:
-        return [name for name in without_priors(self._variants.program) if self._outputs[name].columns.size]
+    def dropped_constants(self, positions: Floats) -> Floats:
+        parameters = self._variants.program.declarations.get("parameters", [])
+        return super().dropped_constants(positions) - radial_mass(
+            parameters, lambda name: self._outputs[name].shape
+        )
+
+    def prior(self) -> Prior:
+        recipe = self._variants.recipe(prior_blocks(Factors(self._variants.program)))
+        return Prior(StanEvaluator(Handles(recipe, build_handle(recipe)).context(alone=True)))
+
+    def prior_mass(self, position: Floats) -> PriorMass:
+        def model_of(blocks: dict[str, str]) -> Model:
+            source = self._compiled.source._replace(code=self._variants.program.cut_down(blocks))
+            compiled = Compiled("prior", source, read_program(*source), "", self._variants.seed)
+            return ProgramModel(compiled, self._arrays, Labels(None, None))
+
+        parameters = {name: each.columns.size for name, each in self._outputs.items() if each.block == 1}
+        try:
+            return prior_mass(
+                self._variants, position, {name for name, size in parameters.items() if not size}, model_of
+            )
+        except (InputError, RuntimeError):  # stanli cannot run some piece of the program alone
+            return PriorMass(0.0, [], [], list(parameters))
 
     def inputs(self) -> Arrays:
         return self._arrays
@@ -176,22 +206,16 @@ def _check_shapes(declared: Sequence[Declaration], program: Program, arrays: Arr
     sizes = " ".join(size for declaration in unsure for size in declaration.sizes)
     used = {name: array for name, array in arrays.items() if name in re.findall(r"\w+", sizes)}
     text = "".join(
-        _restated(declaration, used[declaration.name].shape)
+        declaration._replace(sizes=tuple(map(str, used[declaration.name].shape))).unconstrained(
+            declaration.name
+        )
+        + ";"
         for declaration in declared
         if declaration.name in used
     )
     bare = Program({"functions": program.blocks.get("functions", ""), "data": text}, {})
     for declaration, shape in zip(unsure, _shapes(unsure, Variants(bare, used)), strict=True):
         with_shape(arrays[declaration.name], declaration, shape)
-
-
-def _restated(declaration: Declaration, shape: tuple[int, ...]) -> str:
-    """A declaration of the same unsized type, with this shape and no constraint."""
-    kind = declaration.type
-    inner = 0 if kind in ("int", "real") else 2 if "matrix" in kind or "cholesky" in kind else 1
-    kind = kind if kind in ("int", "real", "row_vector") else ("vector", "matrix")[inner - 1]
-    outer, own = list(shape[: len(shape) - inner]), list(shape[len(shape) - inner :])
-    return f"{f'array{outer}' if outer else ''} {kind}{own or ''} {declaration.name};"
 
 
 def _declared_outputs(found: dict[str, Output], variants: Variants) -> dict[str, Output]:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from unfunnel.errors import InputError
-from unfunnel.models.stan.syntax import simple, statements
+from unfunnel.models.stan.syntax import statements
 
 DENSITY_BLOCKS = ("parameters", "transformed parameters", "model")
 OUTPUT_BLOCKS = ("parameters", "transformed parameters", "generated quantities")
@@ -47,6 +47,21 @@ class Declaration(NamedTuple):
     rescaled: bool = False
     is_local: bool = False
 
+    @property
+    def plain_type(self) -> str:
+        """The type that holds the same values, with no constraint."""
+        if self.type in ("int", "real", "row_vector"):
+            return self.type
+        return "matrix" if "matrix" in self.type or "cholesky" in self.type else "vector"
+
+    def unconstrained(self, name: str) -> str:
+        """The declaration of a variable of that type and of these sizes."""
+        axes = len(self.sizes) - {"int": 0, "real": 0, "matrix": 2}.get(self.plain_type, 1)
+        outer, own = (
+            f"[{','.join(sizes)}]" if sizes else "" for sizes in (self.sizes[:axes], self.sizes[axes:])
+        )
+        return f"{outer and 'array' + outer} {self.plain_type}{own} {name}"
+
 
 class Program(NamedTuple):
     """Each block's text without comments, and its declarations, by the block's name."""
@@ -82,21 +97,6 @@ class Program(NamedTuple):
         """A program with this one's functions and data, and these blocks in place of the rest."""
         kept = {name: self.blocks.get(name, "") for name in ("functions", "data", "transformed data")}
         return "".join(f"{name} {{{text}}}" for name, text in {**kept, **outputs}.items()).translate(_SHOWN)
-
-    def without_leaks(self) -> "Program":
-        """The same program, with new names for the locals of transformed data whose names are used again.
-
-        stanli lets such a local outlive its scope, and silently reads it for a later parameter or loop index.
-        """
-        text = self.blocks.get("transformed data", "")
-        declared = {each.name for statement, _ in simple(statements(text)) for each in declared_in(statement)}
-        declared -= {each.name for each in self.declarations.get("transformed data", [])}
-        later = " ".join(self.blocks.get(name, "") for name in (*OUTPUT_BLOCKS, "model"))
-        if not (leaking := declared & set(re.findall(r"\w+", later))):
-            return self
-        uses = rf'("[^"]*")|\b({"|".join(leaking)})\b(?!\s*\()'
-        renamed = re.sub(uses, lambda use: use[1] or f"unfunnel_local_{use[2]}", text)
-        return self.with_blocks({"transformed data": renamed})
 
     def parameters_up_to(self, name: str) -> str:
         """The `parameters` block as far as the statement that declares `name`."""

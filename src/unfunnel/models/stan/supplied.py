@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from unfunnel.errors import InputError
+from unfunnel.models.stan.guards import drawing_once, without_leaks
 from unfunnel.models.stan.handles import compile_once
 from unfunnel.models.stan.source import Program, Source, blanked, read_program
 from unfunnel.models.stan.syntax import Statement, calls, statements
@@ -35,33 +36,12 @@ def with_new_arrays(code: str) -> str:
 
 def runnable(source: Source) -> Program:
     """A valid program as stanli can run it. A call that no form here fits is left for stanli to refuse."""
-    program = read_program(*source).without_leaks()
+    program = without_leaks(read_program(*source))
     if (supplied := with_supplied(program)) is not program:
         with contextlib.suppress(InputError):
             compile_once(str(supplied))
             program = supplied
-    return _drawing_once(program)
-
-
-def _drawing_once(program: Program) -> Program:
-    """stanli inlines a function by copying its arguments, so `f(dirichlet_rng(a))` would draw anew wherever
-    `f` reads one. It never inlines a function that has two forms, so each such `f` gets an unused second."""
-    functions, added = program.blocks.get("functions", ""), ""
-    drawing = {
-        call.name
-        for call in calls(" ".join(program.blocks.values()))
-        if re.search(r"_rng\s*\(", " ".join(call.arguments))
-    }
-    for name in sorted(
-        drawing
-        & {
-            next(calls(each.text)).name
-            for each in statements(functions)
-            if each.body and not each.text.startswith("void")
-        }
-    ):
-        added += f"real {name}(array[,,,,,] {'int' if name.endswith('_lpmf') else 'real'} x) {{ return 0; }}"
-    return program.with_blocks({"functions": functions + added}) if added else program
+    return drawing_once(program)
 
 
 def with_supplied(program: Program) -> Program:

@@ -7,6 +7,8 @@ from typing import NamedTuple
 _CONTROL = re.compile(r"(?:for|while|if|profile)\s*\(|else\b")
 #: What stands before the brace of a function, and nothing before braces alone.
 _DEFINITION = re.compile(r"([^;{=~]*\)\s*)?(?=\{)")
+#: An array that begins a statement, as in `{1, 2} ~ poisson(rate)`.
+_ARRAY = re.compile(r"\{[\s{]*[^\s{};][^;}]*\}")
 _NAME = re.compile(r"(?<![\w.])[A-Za-z]\w*\b(?!\s*\()")
 _CALL = re.compile(r"(?<![\w.])([A-Za-z]\w*)\s*\(")
 _ASSIGNMENT = re.compile(r"(?:\.?[*/]|[-+]|(?<![<>=!]))=(?!=)")
@@ -46,7 +48,7 @@ def _first(text: str) -> tuple[list[Statement], str]:
     """The first statement, with its `else` if it has one, and the text that follows."""
     if control := _CONTROL.match(text):
         end = control.end() if control[0] == "else" else closing(text, control.end() - 1) + 1
-    elif definition := _DEFINITION.match(text):
+    elif (definition := _DEFINITION.match(text)) and not _ARRAY.match(text):
         end = definition.end()
     else:
         end = text.index(";")

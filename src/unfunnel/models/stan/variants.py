@@ -7,6 +7,7 @@ import numpy as np
 
 from unfunnel.arrays import Floats
 from unfunnel.models.stan.data import Arrays, is_checked, json_member
+from unfunnel.models.stan.guards import with_whole_truncations
 from unfunnel.models.stan.handles import Recipe, build_handle, compile_once
 from unfunnel.models.stan.source import Program, declared_in
 from unfunnel.models.stan.syntax import Statement, assignment, names, simple, statements, written
@@ -31,7 +32,7 @@ class Variants:
         given = {each.name for statement in data for each in declared_in(statement.text)}
         code = self.program.cut_down({"data": written(data), "transformed data": written(derived), **blocks})
         members = (self._member(name) for name in self.arrays if name in given)
-        return Recipe(_json(members), compile_once(code), seed=self.seed)
+        return Recipe(_json(members), compile_once(with_whole_truncations(code)), seed=self.seed)
 
     def data_size(self, blocks: Mapping[str, str]) -> int:
         """How many numbers a program with these blocks is given."""
