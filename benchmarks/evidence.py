@@ -81,12 +81,12 @@ def nested(name: str, case: Case, live: int) -> Method:
     return run
 
 
-def measure(name: str, method: str, run: Method, case: Case, seeds: int) -> Iterator[dict[str, Any]]:
+def measure(name: str, method: str, run: Method, case: Case, seeds: range) -> Iterator[dict[str, Any]]:
     """A first run, which compiles, is thrown away."""
     note(f"{name}: {method}")
     if "dynesty" not in method:
-        run(seeds)
-    for seed in range(seeds):
+        run(seeds.stop)
+    for seed in seeds:
         began = time.process_time()
         value, error = run(seed)
         figures = {"miss": value - case.log_evidence, "error": error, "seconds": time.process_time() - began}
@@ -103,10 +103,11 @@ def summary(rows: Sequence[dict[str, Any]]) -> list[Any]:
 def main() -> None:
     parser = command_line("evidence", __doc__)
     parser.add_argument("--seeds", type=int, default=100, help="runs of each model")
+    parser.add_argument("--first-seed", type=int, default=0, help="of each model's runs")
     parser.add_argument("--peers", action="store_true", help="compare with PyMC's SMC and dynesty instead")
     arguments = parser.parse_args()
     warnings.simplefilter("ignore")
-    groups = []
+    groups, seeds = [], range(arguments.first_seed, arguments.first_seed + arguments.seeds)
     for name, make in (CASES | {"jia_seljak": jia_seljak}).items():
         case = make()
         methods: dict[str, Callable[[], Method]] = {"unfunnel": partial(ours, case)}
@@ -115,7 +116,7 @@ def main() -> None:
                 continue
             methods |= {f"SMC, {size:,} particles": partial(smc, name, case, size) for size in (2000, 10_000)}
             methods["dynesty, 500 live points"] = partial(nested, name, case, 500)
-        groups += [list(measure(name, key, build(), case, arguments.seeds)) for key, build in methods.items()]
+        groups += [list(measure(name, key, build(), case, seeds)) for key, build in methods.items()]
     save(arguments, [row for group in groups for row in group])
     table = [[group[0]["model"], group[0]["method"], *summary(group)] for group in groups]
     if not arguments.peers:

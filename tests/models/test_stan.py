@@ -1,3 +1,4 @@
+import importlib
 import os
 import subprocess
 import sys
@@ -286,3 +287,12 @@ def test_fingerprint_follows_the_program_and_the_data_into_another_process():
         subprocess.check_output([sys.executable, "-c", script], env=environment, text=True).strip()
         == prints[0]
     )
+
+
+def test_windows_looks_for_no_toolchain(monkeypatch):
+    setup, asked = importlib.import_module("bridgestan.compile"), []
+    monkeypatch.setattr(setup, "IS_WINDOWS", True)
+    monkeypatch.setattr(setup, "get_bridgestan_path", lambda: asked.append("sources"))
+    monkeypatch.setattr(setup.subprocess, "run", lambda command, **_: asked.append(command))
+    assert uf.from_stan(code=NORMAL).dim == 1
+    assert not asked and not setup.WINDOWS_PATH_SET

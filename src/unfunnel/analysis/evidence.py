@@ -14,6 +14,7 @@ from unfunnel.arrays import Floats
 from unfunnel.engines.stopping import Stop
 from unfunnel.engines.workers import Threads
 from unfunnel.errors import InputError
+from unfunnel.estimators.convergence import ess_of_mean
 from unfunnel.maps import sample as maps
 from unfunnel.maps.map import identity_map, read_map
 from unfunnel.models.contract import Model
@@ -68,6 +69,10 @@ def integral(model: Model, fit: xr.DataTree, seed: int) -> Integral:
             estimate = weigher.best(draws, None if sample.map is None else Mixture.of([sample.map], [0.0]))
         else:
             estimate = weigher.among_modes(draws, _mixture_in(fit, modes), np.log(modes["copies"].values))
+    # No variance shows a region that neither side reached, such as the end of a neck. It can hold about one
+    # effective draw's share of the mass, unless the map is closer than that.
+    unseen = np.fmin(estimate.error, 1 / ess_of_mean(draws.log_densities[:, :, None])[0])
+    estimate = estimate._replace(error=math.hypot(estimate.error, unseen))
     return Integral(
         estimate.log_value + constant, estimate.error, tuple(_findings(fit, estimate)), positions[0, 0]
     )
@@ -145,7 +150,8 @@ class _Weigher:
                 self._bridge(late, self._fitted(early, own)),
                 self._bridge(early, self._fitted(late, own)),
             )
-            error, reliable = math.hypot(first.error, second.error) / 2, first.reliable and second.reliable
+            # Each half shaped the other's proposal, so their errors are not independent.
+            error, reliable = (first.error + second.error) / 2, first.reliable and second.reliable
             found.append(Estimate((first.log_value + second.log_value) / 2, error, reliable))
         return min(found, key=lambda estimate: estimate.error)
 

@@ -1,10 +1,12 @@
 """Stan model handles: building them, and sharing them out among threads."""
 
 import functools
+import importlib
 import json
 import re
 import threading
 import weakref
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -70,9 +72,7 @@ def build_handle(recipe: Recipe, *, aloud: bool = False) -> Any:
     try:
         if library is not None and Path(library).name != original_library().name:
             return build(library)
-        handle, printed = runtime().quietly(
-            functools.partial(build, runtime().path, capture_stan_prints=False)
-        )
+        handle, printed = runtime().quietly(functools.partial(_without_toolchain, build))
     except RuntimeError as error:
         raise SetUpError(str(error).strip()) from error
     for message in printed:
@@ -81,6 +81,17 @@ def build_handle(recipe: Recipe, *, aloud: bool = False) -> Any:
         if aloud:
             show(message)
     return handle
+
+
+def _without_toolchain(build: Callable[..., Any]) -> Any:
+    """On Windows, BridgeStan downloads its sources to find the libraries that a compiled model needs, unless
+    it is told that they are found. stanli needs none of them."""
+    setup = importlib.import_module("bridgestan.compile")
+    was_set, setup.WINDOWS_PATH_SET = setup.WINDOWS_PATH_SET, True  # type: ignore[attr-defined]
+    try:
+        return build(runtime().path, capture_stan_prints=False)
+    finally:
+        setup.WINDOWS_PATH_SET = was_set  # type: ignore[attr-defined]
 
 
 class Handles:
