@@ -3,6 +3,7 @@ site_name: unfunnel
 strict: true
 hooks: [docs/site.py]
 watch: [README.md, src]
+extra_css: [docs/site.css]
 
 theme:
   name: material
@@ -19,7 +20,8 @@ validation:
   anchors: warn
 
 markdown_extensions:
-  - pymdownx.highlight
+  - pymdownx.highlight:
+      extend_pygments_lang: [{ name: console, lang: bash }]
   - pymdownx.superfences
   - toc: { permalink: true }
 

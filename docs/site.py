@@ -13,7 +13,12 @@ _LINK = re.compile(r"\[([^]]*)\]\(([^)#]+)[^)]*\)")
 
 def on_files(files: Files, config: MkDocsConfig) -> Files:
     """Beside the theme's files, the site has the manual's pages and every file that a page links to."""
-    found = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
+    found = [
+        ROOT / "README.md",
+        ROOT / "CHANGELOG.md",
+        ROOT / "docs/site.css",
+        *sorted(ROOT.glob("docs/*.md")),
+    ]
     for path in found:
         for _, link in _LINK.findall(path.read_text(encoding="utf-8")) if path.suffix == ".md" else ():
             target = (path.parent / link).resolve()

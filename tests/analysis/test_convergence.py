@@ -104,4 +104,7 @@ def test_summary_of_one_draw_and_of_bad_input():
 def test_the_ess_of_many_parameters_at_once_is_that_of_each_alone(shape):
     draws = np.random.default_rng(0).normal(size=shape).cumsum(axis=1)
     draws[..., 1], draws[0, 1, 2], draws[0, 2, 3], draws[..., 4] = 1.0, np.nan, np.inf, draws[..., 4] // 3
-    assert_allclose(convergence.exact_ess(draws), convergence.mixing(draws).ess, rtol=1e-9)
+    each, ranked = convergence.mixing(draws), np.arange(shape[2]) % 3 < 2
+    found = convergence.exact_ess(draws, ranked)
+    assert_allclose(found[ranked], each.ess[ranked], rtol=1e-9)
+    assert_allclose(found[~ranked], (each.ess_tail if shape[1] < 4000 else each.ess)[~ranked], rtol=1e-9)

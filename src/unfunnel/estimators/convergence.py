@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from unfunnel.arrays import Floats, Integers
+from unfunnel.arrays import Flags, Floats, Integers
 from unfunnel.estimators.screening import screen_columns
 from unfunnel.estimators.series import ess_rhat_variance, fill_normal_scores, rhat
 from unfunnel.estimators.tiles import least_sizes
@@ -64,8 +64,8 @@ def mixing(draws: NDArray[Any]) -> Mixing:
     return Mixing(*figures)
 
 
-def exact_ess(draws: NDArray[Any]) -> Floats:
-    """`mixing(draws).ess`, for many parameters at a time."""
+def exact_ess(draws: NDArray[Any], ranked: Flags) -> Floats:
+    """`mixing(draws).ess`, many at a time. It may leave out the bulk ESS of those that are not `ranked`."""
     chains, length, count = draws.shape
     if not (chains and LEAST_DRAWS <= length <= 2 * _LONGEST_DIRECT):
         return mixing(draws).ess
@@ -73,10 +73,11 @@ def exact_ess(draws: NDArray[Any]) -> Floats:
     for first in range(0, count, _TILE):
         tile = draws[:, :, first : first + _TILE].transpose(2, 0, 1).astype(np.float64, order="C")
         series = (np.delete(tile, half, axis=2) if length % 2 else tile).reshape(len(tile), -1, half)
-        order, in_order = np.argsort(series.reshape(len(tile), -1)), np.sort(tile.reshape(len(tile), -1)).T
+        some, in_order = np.flatnonzero(ranked[first : first + _TILE]), np.sort(tile.reshape(len(tile), -1)).T
+        order = np.argsort(series.reshape(len(tile), -1)[some])
         with np.errstate(invalid="ignore"):
             cuts = np.array([_quantile(in_order, level) for level in TAILS])
-        found = least_sizes(series, order, cuts, _score_table(order.shape[1]))
+        found = least_sizes(series, cuts, some, order, _score_table(order.shape[1]))
         varies = (-math.inf < in_order[0]) & (in_order[0] < in_order[-1]) & (in_order[-1] < math.inf)
         sizes[first : first + _TILE] = np.where(varies, found, np.nan)
     return sizes

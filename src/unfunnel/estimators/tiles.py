@@ -8,17 +8,18 @@ from unfunnel.jit import compiled
 
 
 @compiled
-def least_sizes(series: Floats, order: Integers, cuts: Floats, scores: Floats) -> Floats:
-    """The lesser of the bulk and the tail ESS, for each `(half chain, draw)` array in `series`.
+def least_sizes(series: Floats, cuts: Floats, ranked: Integers, order: Integers, scores: Floats) -> Floats:
+    """The tail ESS of each `(half chain, draw)` array in `series`, or the bulk ESS where that is less.
 
-    `order` has each parameter's ranking, and `cuts` a row for each quantile whose tail counts.
+    `cuts` has a row for each quantile. Only those listed in `ranked` have a row of `order`, and a bulk ESS.
     """
-    sizes, work, none = np.empty(len(series)), np.empty(series.shape[1:]), np.empty(0)
+    sizes, work, none = np.full(len(series), np.inf), np.empty(series.shape[1:]), np.empty(0)
     flat = work.reshape(-1)
+    for row, index in enumerate(ranked):
+        fill_normal_scores(series[index].reshape(-1), order[row], scores, flat)
+        sizes[index] = ess_rhat_variance(work, none)[0]
     for index in range(len(series)):
         values = series[index].reshape(-1)
-        fill_normal_scores(values, order[index], scores, flat)
-        sizes[index] = ess_rhat_variance(work, none)[0]
         for cut in cuts[:, index]:
             for i in range(len(flat)):
                 flat[i] = values[i] <= cut

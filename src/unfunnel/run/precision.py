@@ -6,9 +6,9 @@ from collections.abc import Sequence
 import numpy as np
 import xarray as xr
 
-from unfunnel.arrays import Floats
+from unfunnel.arrays import Flags, Floats
 from unfunnel.cores import in_pieces
-from unfunnel.estimators.convergence import exact_ess, least_ess
+from unfunnel.estimators.convergence import exact_ess, mixing, screen, suspects
 from unfunnel.store.columns import Columns, group
 from unfunnel.wording import variable_of
 
@@ -21,7 +21,8 @@ _MARGIN, MOST_GROWTH = 1.15, 3
 _FRUITLESS_GROWTH, _FRUITLESS_DRAWS = 8, 4000
 #: The most values on disk that are read back to judge a run.
 _MOST_READ = 2**25
-_VALUES_A_THREAD = 2**16
+#: How many of a block's worst by each figure are tried first, and the values that repay a thread.
+_SUSPECTS, _VALUES_A_THREAD = 4, 2**16
 
 
 def next_look(looks: Looks, wanted: float) -> int:
@@ -41,14 +42,22 @@ def why_hopeless(looks: Looks) -> str | None:
 
 
 def least_ess_of(fit: xr.DataTree, wanted: float) -> float:
-    """The least bulk or tail ESS, which is exact if it reaches `wanted`. It is 0 if nothing varies."""
-    columns = Columns(fit)
+    """The least bulk or tail ESS, or else one that is under `wanted`. It is 0 if nothing varies.
+
+    The screen finds most shortfalls. Its tails are too rough to pass a run, so then all are computed
+    exactly, as is each bulk ESS that it does not put at twice the goal.
+    """
+    columns, doubtful = Columns(fit), []
     with np.errstate(all="ignore"):
-        least = _least([_least_of_batches(fit, columns), *map(least_ess, columns.blocks())])
+        least = _least_of_batches(fit, columns)
         for block in columns.blocks():
+            rough = screen(block).mixing
+            least = min(least, _least(mixing(block[..., suspects(rough, _SUSPECTS)]).ess))
+            doubtful.append(~(rough.ess_bulk > 2 * wanted))
+        for block, ranked in zip(columns.blocks(), doubtful, strict=True):
             if least < wanted:
                 break
-            least = min(least, _least_exactly(block))
+            least = min(least, _least_exactly(block, ranked))
     return least if math.isfinite(least) else 0.0
 
 
@@ -62,11 +71,11 @@ def within_reach(fit: xr.DataTree) -> xr.DataTree:
     return fit
 
 
-def _least_exactly(block: Floats) -> float:
-    pieces = in_pieces(
-        lambda some: exact_ess(block[..., some]), block.shape[2], block.size / _VALUES_A_THREAD
-    )
-    return _least(np.concatenate(pieces))
+def _least_exactly(block: Floats, ranked: Flags) -> float:
+    def work(some: slice) -> float:
+        return _least(exact_ess(block[..., some], ranked[some]))
+
+    return min(in_pieces(work, len(ranked), block.size / _VALUES_A_THREAD))
 
 
 def _least_of_batches(fit: xr.DataTree, columns: Columns) -> float:
