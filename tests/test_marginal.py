@@ -50,6 +50,13 @@ HALF, TAIL = math.log(0.5), stats.norm.logsf(-0.5)
 EXACT = [
     ("real<lower=0> s;", "s ~ normal(0, 1); y ~ normal(0, s);", "", HALF),
     ("real<lower=0> s;", "s ~ normal(1, scale) T[0, ];", "", 0),
+    (
+        "real<lower=0> s; vector<lower=0>[K] x;",
+        """s ~ gamma(2, 2); target += cauchy_lpdf(x | 0, s) - rows(x) * log(0.5);
+        target += normal_lpdf(y | x, s) - normal_lccdf(y - 1 | x, s); target += -normal_lccdf(0 | x, s);""",
+        "",
+        0,
+    ),
     ("vector<lower=0>[K] s;", "for (k in 1:K) s[k] ~ normal(1, scale);", "", 3 * TAIL),
     ("matrix<lower=0, upper=1>[2, K] m;", "to_vector(m) ~ exponential(1);", "", 6 * math.log(1 - 1 / math.e)),
     ("real<lower=0, upper=scale> a; vector[0] none;", "a ~ uniform(0, scale); none ~ normal(0, a);", "", 0),

@@ -160,3 +160,9 @@ def test_numpyro(fit, form):
     new = uf.generate(grown, fit, seed=1)
     scores(fit, new, form == "walk")
     assert_law(new.posterior_predictive["y"].values - new.posterior["theta"].values)
+
+
+def test_a_prior_that_is_written_by_hand_is_followed_with_a_warning(fit):
+    code = CENTRED.replace("theta ~ normal(mu, tau);", "target += -dot_self((theta - mu) / tau) / 2;")
+    with pytest.warns(UserWarning, match="on `theta` cannot be told"):
+        scores(fit, uf.generate(larger(code), fit, seed=1))

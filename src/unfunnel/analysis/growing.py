@@ -35,7 +35,9 @@ def completed(model: Model, held: Values, places: Mapping[str, Integers], seed: 
         )
     if unclear := [f"`{name}`" for name in grown if name in prior.unclear]:
         warnings.warn(
-            f"The new entries of {joined(unclear)} are drawn without the model's potentials.", stacklevel=3
+            f"A term of the model on {joined(unclear)} cannot be told to be prior or likelihood. New entries "
+            "follow it only if it is Stan code that reads no data. Write priors as named distributions.",
+            stacklevel=3,
         )
     first = {name: each[:1] for name, each in values.items()}
     position = _positions(model, first, grown)[0]

@@ -58,8 +58,8 @@ class Evaluator:
 
 
 class Prior(NamedTuple):
-    """The density without the likelihood. `unclear` are the parameters of any term that was left out of it
-    because it cannot be told to be either."""
+    """The density without the likelihood. `unclear` are the parameters of any term that cannot be told to be
+    prior or likelihood."""
 
     evaluator: Evaluator
     unclear: Sequence[str] = ()

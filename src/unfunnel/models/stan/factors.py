@@ -27,7 +27,8 @@ from unfunnel.models.stan.syntax import (
 )
 
 _DENSITY = re.compile(r"(\w+)_lu?p[dm]f")
-_CUMULATIVE = re.compile(r"\w+_lc?cdf")
+_CUMULATIVE = re.compile(r"(\w+)_lc?cdf")
+_SIZE = re.compile(r"\b(?:rows|cols|size|num_elements)\s*\(\s*\w+\s*\)")
 _SUBSCRIPT = re.compile(r"(?<=[\w\]])\s*\[[^][]*\]")
 _INCREMENT = re.compile(r"\w_lp\s*\(")
 
@@ -67,8 +68,14 @@ class Factors:
             for each in program.declarations.get(block, [])
         } - sizes
         self._sums = {"target", *self._running_sums()}
+        found = [factor for place, each in enumerate(self._simple) for factor in self._factors(place, *each)]
+        # A truncation's term that stands alone is of the kind of the density with the same arguments.
+        kinds = {_spelt(each.law.distribution, each.law.arguments): each.kind for each in found if each.law}
         self.all = [
-            factor for place, each in enumerate(self._simple) for factor in self._factors(place, *each)
+            next((each._replace(kind=kinds[law]) for law in _cumulatives(each.code) if law in kinds), each)
+            if each.kind.startswith("by hand") and each.reads
+            else each
+            for each in found
         ]
 
     def behind(self, text: str) -> str:
@@ -80,7 +87,7 @@ class Factors:
         return text
 
     def parameters_in(self, text: str) -> frozenset[str]:
-        return frozenset(names(self.behind(text)) & self.parameters.keys())
+        return frozenset(names(_SIZE.sub("", self.behind(_SIZE.sub("", text)))) & self.parameters.keys())
 
     def blocks(
         self, parameters: Collection[str], codes: Sequence[tuple[int, str]], added: str = ""
@@ -128,11 +135,11 @@ class Factors:
         if tilde := as_tilde(text):
             yield self._factor(place, text, context, tilde)
         elif left.removeprefix("real").strip() in self._sums and value not in {"0", *self._sums}:
-            # A term with no density and no new data, such as a truncation's, goes with the one before.
+            # A constant, or a truncation's term, goes with the density before it.
             groups: list[list[str]] = []
             for sign, term in terms(value):
-                brings = names(term) & self._data - names(" ".join(groups[-1])) if groups else True
-                if brings or self._outcomes_in(term) or not self._outcomes_in(groups[-1][0]):
+                is_extra = _cumulatives(term) or not self.parameters_in(term)
+                if self._outcomes_in(term) or not (is_extra and groups and self._outcomes_in(groups[-1][0])):
                     groups.append([])
                 groups[-1].append(f"{sign} {term}")
             for first, *extras in groups:
@@ -151,14 +158,12 @@ class Factors:
         outcomes = [law.outcome] if law else self._outcomes_in(code)
         if not outcomes:
             # The chance of a censored value is added, and that of a truncation's range taken away.
-            if (
-                reads
-                and "-" not in code.partition("(")[0]
-                and any(_CUMULATIVE.fullmatch(each.name) for each in calls(code))
-            ):
+            if reads and _cumulatives(code) and "-" not in code.partition("(")[0]:
                 return Factor("likelihood", place, code, frozenset(), reads)
             conditions = "; ".join(each for each in context.split("; ") if each.startswith("if"))
             has_data = self._has_data(f"{code}; {conditions}")
+            if has_data and re.search(r"\b(reduce_sum|map_rect)", self.behind(code)):  # they sum over data
+                return Factor("likelihood", place, code, frozenset(), reads)
             return Factor("by hand, with data" if has_data else "by hand", place, code, frozenset(), reads)
         is_prior = all(self.parameters_in(each) and not self._has_data(each) for each in outcomes)
         return Factor(
@@ -201,6 +206,19 @@ def log_mass_code(law: Tilde, bounds: tuple[str, str]) -> str:
     """Statements that add minus the log of the mass which the density has between these bounds."""
     truncated = f"{law.outcome} ~ {law.distribution}({', '.join(law.arguments)}) T[{', '.join(bounds)}]"
     return f"{truncated}; target += -{density_call(law, 'lupdf')}"
+
+
+def _cumulatives(text: str) -> list[str]:
+    """The distributions whose cumulative functions the text calls."""
+    return [
+        _spelt(name[1], call.arguments[1:])
+        for call in calls(text)
+        if (name := _CUMULATIVE.fullmatch(call.name))
+    ]
+
+
+def _spelt(distribution: str, arguments: Sequence[str]) -> str:
+    return "".join(f"{distribution}({','.join(arguments)})".split())
 
 
 def _set_by(statement: str) -> set[str]:

@@ -41,6 +41,7 @@ _LAWS_OF = {
     "cov_matrix": "(inv_)?wishart",
     "cholesky_factor_cov": "(inv_)?wishart_cholesky",
 }
+_SYMMETRIC = ("normal", "student_t", "cauchy", "double_exponential", "logistic")
 _COMPACT = ("simplex", "unit_vector", "corr_matrix", "cholesky_factor_corr")
 #: A variable or some of its entries.
 _SELECTION = re.compile(r"(?:to_vector\s*\(\s*)?(\w+)\s*(?:\[[^;]*\]\s*)?\)?'?")
@@ -152,7 +153,14 @@ class _Weighing:
             return None
         if all(bound in ("", end) for bound, end in zip(declaration.bounds, support, strict=True)):
             return extras
-        if law.truncation or parameters_in("; ".join([*law.arguments, *declaration.bounds])):
+        # Half of a symmetric density is a half, whatever its scale.
+        is_half = law.distribution in _SYMMETRIC and sorted(declaration.bounds) == [
+            "",
+            "".join(law.arguments[-2].split()),
+        ]
+        if law.truncation or parameters_in(
+            "; ".join([*law.arguments[: -1 if is_half else None], *declaration.bounds])
+        ):
             return None
         return f"{log_mass_code(law, declaration.bounds)}; {extras}"
 

@@ -110,8 +110,10 @@ class ProgramModel(StanModel):
         )
 
     def prior(self) -> Prior:
-        recipe = self._variants.recipe(prior_blocks(Factors(self._variants.program)))
-        return Prior(StanEvaluator(Handles(recipe, build_handle(recipe)).context(alone=True)))
+        factors = Factors(self._variants.program)
+        recipe = self._variants.recipe(prior_blocks(factors))
+        unclear = [name for each in factors.all if each.kind.startswith("by hand") for name in each.reads]
+        return Prior(StanEvaluator(Handles(recipe, build_handle(recipe)).context(alone=True)), unclear)
 
     def prior_mass(self, position: Floats) -> PriorMass:
         def model_of(blocks: dict[str, str]) -> Model:
