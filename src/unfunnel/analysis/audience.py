@@ -58,15 +58,23 @@ class Phrases:
             self.interface == "r" or (self.interface, self.language) == ("command", "stan")
         )
         self._labels: dict[str, list[list[str]]] = {}
+        self._known: dict[str, str] = {}
 
     def name(self, entry: str) -> str:
         """An entry by the user's own name, or else by its labels, such as `mu[base]`."""
+        if entry not in self._known:
+            self._known[entry] = self._name(entry)
+        return self._known[entry]
+
+    def _name(self, entry: str) -> str:
         variable = variable_of(entry)
         if entry in self._names or variable in self._names:
             return self._names.get(entry) or self._names[variable] + entry.removeprefix(variable)
         if variable not in self._labels:
             self._labels[variable] = self._labels_of(variable)
-        index, axes = entry[len(variable) + 1 : -1].split(","), self._labels[variable]
+        if not (axes := self._labels[variable]):
+            return entry
+        index = entry[len(variable) + 1 : -1].split(",")
         if len(index) != len(axes) or not all(each.isdecimal() for each in index):
             return entry
         places = [int(each) - self._first_index for each in index]

@@ -68,12 +68,14 @@ def bias_scores(sample: Sample) -> Floats:
     offsets = positions - positions.mean(axis=(0, 1))
     rows = offsets.shape[0] * offsets.shape[1]
     location = gradients * np.sqrt(np.einsum("cdi,cdi->i", offsets, offsets) / rows)
+    spread = np.multiply(offsets, gradients, out=offsets)
+    spread += 1
     sizes = np.array([len(list(entries)) for _, entries in itertools.groupby(sample.names, variable_of)])
     firsts = np.cumsum(sizes) - sizes
     limit = -statistics.NormalDist().inv_cdf(FALSE_ALARMS / (4 * (dim + len(sizes))))
     scores = np.zeros(dim)
     # The variances are at least a normal's, since a sample that missed a tail understates them.
-    for terms, least_variance in ((location, 1.0), (offsets * gradients + 1, 2.0)):
+    for terms, least_variance in ((location, 1.0), (spread, 2.0)):
         alone = _scores(terms, np.full(dim, least_variance), limit)
         together = _scores(np.add.reduceat(terms, firsts, axis=2) / sizes, least_variance / sizes, limit)
         scores = np.maximum(scores, alone if alone.max() > limit else together.repeat(sizes))

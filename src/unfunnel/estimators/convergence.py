@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 
 from unfunnel.arrays import Flags, Floats, Integers
@@ -88,7 +89,11 @@ def screen(draws: NDArray[Any]) -> Screen:
     figures = np.full((draws.shape[2], 4), np.nan)
     if draws.size and draws.shape[1] >= LEAST_DRAWS:
         values = np.asarray(draws, dtype=np.float64)
-        screen_columns(values, _landmarks(values), figures)
+        if values.strides[2] != values.itemsize or any(each < 0 or each % 8 for each in values.strides):
+            values = values.copy()
+        steps = np.array(values.strides) // values.itemsize
+        flat = as_strided(values, (1 + steps @ (np.array(values.shape) - 1),), (8,), writeable=False)
+        screen_columns(flat, *values.shape[:2], (steps[0], steps[1]), _landmarks(values), figures)
         figures[~np.isfinite(figures[:, 3])] = np.nan
     return Screen(Mixing(*figures.T[:3]), figures[:, 3])
 

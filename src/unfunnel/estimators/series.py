@@ -3,7 +3,7 @@
 import math
 
 from unfunnel.arrays import Floats, Integers
-from unfunnel.jit import compiled, hot
+from unfunnel.jit import compiled, hot, hot_and_shared
 from unfunnel.kernel.vectors import dot
 
 
@@ -47,32 +47,43 @@ def rhat(series: Floats) -> float:
     return scale_reduction(within, between, series.shape[1])
 
 
-@compiled
-def ess_rhat_variance(series: Floats, known: Floats) -> tuple[float, float, float]:
-    """The ESS by Geyer's initial monotone sequence, R-hat and the pooled variance. Overwrites `series`.
+@hot_and_shared
+def geyer_ess(
+    centred: Floats, length: int, size: int, within: float, variance: float, known: Floats
+) -> float:
+    """The ESS by Geyer's initial monotone sequence, of `size` values in rows of `length`.
 
-    `known` holds the autocovariances at the first lags, if any; the rest are summed as they are needed.
+    `known` holds the autocovariances at the first lags, if any, and the rest are summed as they are needed.
+    If `centred` is empty and they are needed, the answer is −1.
     """
-    length = series.shape[1]
-    within, between = _centre_rows(series)
-    variance = within * (length - 1) / length + between
-    if variance == 0:
-        return float(series.size), 1.0, 0.0
 
     def correlation(lag: int) -> float:
-        covariance = known[lag] if lag < len(known) else _autocovariance(series, lag)
+        covariance = known[lag] if lag < len(known) else _autocovariance(centred, lag)
         return 1 - (within - covariance) / variance
 
     even, odd, lag = 1.0, correlation(1), 1
     time, ceiling = -1.0, math.inf
     while lag < length - 3 and even + odd > 0:
+        if lag + 2 >= len(known) and not len(centred):
+            return -1.0
         ceiling = min(ceiling, even + odd)
         time += 2 * ceiling
         even, odd = correlation(lag + 1), correlation(lag + 2)
         lag += 2
     if even > 0 or even + odd >= 0:
         time += even
-    ess = series.size / max(time, 1 / math.log10(series.size))
+    return size / max(time, 1 / math.log10(size))
+
+
+@compiled
+def ess_rhat_variance(series: Floats, known: Floats) -> tuple[float, float, float]:
+    """The ESS, R-hat and the pooled variance. Overwrites `series`. `known` is as for `geyer_ess`."""
+    length = series.shape[1]
+    within, between = _centre_rows(series)
+    variance = within * (length - 1) / length + between
+    if variance == 0:
+        return float(series.size), 1.0, 0.0
+    ess = geyer_ess(series, length, series.size, within, variance, known)
     return ess, scale_reduction(within, between, length), variance
 
 
