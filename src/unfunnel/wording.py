@@ -1,5 +1,6 @@
 """Names, counts and lists in the sentences that users read."""
 
+import itertools
 import re
 import textwrap
 from collections.abc import Iterable, Sequence
@@ -48,6 +49,11 @@ def listed(names: Iterable[str]) -> str:
 def chains_listed(chains: Iterable[int]) -> str:
     numbers = [str(chain) for chain in chains]
     return f"chain{'s' if numbers[1:] else ''} {joined(numbers)}"
+
+
+def entry_counts(names: Iterable[str]) -> list[int]:
+    """How many entries each variable has, among names that are in order."""
+    return [len(list(entries)) for _, entries in itertools.groupby(names, variable_of)]
 
 
 def variable_of(name: str) -> str:

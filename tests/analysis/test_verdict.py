@@ -9,6 +9,7 @@ from arviz_stats.base import array_stats
 import unfunnel as uf
 from unfunnel.analysis.facts import gather
 from unfunnel.cores import on_cores
+from unfunnel.estimators.convergence import exact_ess
 from unfunnel.estimators.pareto import pareto_k
 from unfunnel.store import columns
 
@@ -23,6 +24,16 @@ def rng():
 @pytest.mark.parametrize("correlation", [0, 0.5, -0.6])
 def test_a_thousand_converged_parameters_raise_no_alarm(rng, correlation):
     assert kinds(uf.diagnose(result({"x": autoregressive(rng, correlation, (4, 1000, 1000))}))) == set()
+
+
+@pytest.mark.parametrize("correlation", [0.25, -0.6])
+def test_many_entries_of_a_short_run_raise_no_alarm_but_hide_no_slow_one(rng, correlation):
+    x, alone = autoregressive(rng, correlation, (4, 250, 6000)), rng.normal(size=(4, 250))
+    assert exact_ess(x).min() < 450 and uf.diagnose(result({"x": x, "alone": alone})).ok
+    x[..., 17], alone = autoregressive(rng, 0.9, (4, 250)), autoregressive(rng, 0.55, (4, 250))
+    assert finding(uf.diagnose(result({"x": x, "alone": alone})), "low_ess").parameters == ("x[17]", "alone")
+    x[..., :600] = autoregressive(rng, 0.55, (4, 250, 600))
+    assert len(finding(uf.diagnose(result({"x": x})), "low_ess").parameters) > 500
 
 
 def test_a_slow_parameter_is_named_with_its_exact_ess(rng):

@@ -1,8 +1,9 @@
 """Findings on ESS and R-hat, allowing for the many parameters that are looked at."""
 
+import itertools
 import math
 import statistics
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +14,7 @@ from unfunnel.analysis.summary import superchains_of
 from unfunnel.arrays import Floats
 from unfunnel.estimators.convergence import LEAST_DRAWS, mixing, nested_rhat_of_moments
 from unfunnel.store.columns import BLOCK_VALUES, group
-from unfunnel.wording import counted, variable_of
+from unfunnel.wording import counted, entry_counts, variable_of
 
 ESS_PER_CHAIN = 100
 ESS_WANTED = 400
@@ -23,17 +24,23 @@ LARGEST_RHAT = 1.05
 FALSE_ALARMS = 1e-3
 #: How many parameters get exact figures, for each of ESS and R-hat.
 _EXACT = 24
+#: An estimated ESS is noisy. Among `n` entries that are each worth `m` draws, the least estimate falls short of
+#: `m` by a factor of up to `n ** (_ESS_NOISE / √m)`, as simulated chains show.
+_ESS_NOISE = 3.5
+#: That is allowed for in a variable with this many entries, if no more than this share of them fall short.
+_MANY_ENTRIES, _STRAYS = 100, 0.05
 #: Fewer chains than this say too little about the ESS through their means alone.
 _MANY_CHAINS = 64
 
 
 class _Figures(NamedTuple):
-    """The ESS and R-hat of some scalars. R-hat compared `groups` sets of draws."""
+    """The ESS and R-hat of some scalars, and the ESS that each needs. R-hat compared `groups` of draws."""
 
     name: Callable[[int], str]
     ess: Floats
     rhat: Floats
     groups: int
+    least_ess: Floats
     nested: bool = False
 
 
@@ -48,13 +55,14 @@ def precision_findings(facts: Facts) -> Iterator[Finding]:
         )
         return
     wanted = min(ESS_WANTED, ESS_PER_CHAIN * chains)
-    kept = _nested_figures(facts, superchains) if superchains else _ranked_figures(facts, wanted)
+    kept = _nested_figures(facts, superchains, wanted) if superchains else _ranked_figures(facts, wanted)
     scarce: list[tuple[float, str]] = []
     apart: list[tuple[float, float, str]] = []
     judged = False
-    for figures in (kept, *_batch_figures(facts, superchains)):
+    for figures in (kept, *_batch_figures(facts, superchains, wanted)):
         judged |= not np.isnan(figures.ess).all()
-        scarce += [(figures.ess[i], figures.name(i)) for i in np.flatnonzero(figures.ess < wanted).tolist()]
+        too_low = np.flatnonzero(figures.ess < figures.least_ess)
+        scarce += [(figures.ess[i], figures.name(i)) for i in too_low.tolist()]
         limits = _rhat_limits(figures, wanted)
         too_high = np.flatnonzero(figures.rhat > limits)
         apart += [(figures.rhat[i], limits[i], figures.name(i)) for i in too_high.tolist()]
@@ -98,6 +106,20 @@ def _ess_finding(facts: Facts, scarce: list[tuple[float, str]], wanted: int) -> 
     )
 
 
+def _ess_limits(ess: Floats, sizes: Sequence[int], wanted: int) -> Floats:
+    """The least ESS that each entry of variables of these sizes may show."""
+    limits = np.full(len(ess), float(wanted))
+    for end, size in zip(itertools.accumulate(sizes), sizes, strict=True):
+        known = ess[end - size : end][np.isfinite(ess[end - size : end])] if size >= _MANY_ENTRIES else ()
+        if len(known) >= _MANY_ENTRIES:
+            low, typical = np.quantile(known, (_STRAYS, 0.5))
+            noise = len(known) ** (_ESS_NOISE / math.sqrt(max(typical, wanted)))
+            limits[end - size : end] = (
+                np.clip(typical / noise, ESS_PER_CHAIN, wanted) if low >= wanted else wanted
+            )
+    return limits
+
+
 def _rhat_limits(figures: _Figures, wanted: int) -> Floats:
     """What noise can make of R-hat: once converged, `R² − 1` is about `groups / ESS` times a mean square."""
     freedom = figures.groups - 1
@@ -111,14 +133,15 @@ def _rhat_limits(figures: _Figures, wanted: int) -> Floats:
 def _ranked_figures(facts: Facts, wanted: int) -> _Figures:
     """The screen's figures, made exact for the worst of those that come near a limit."""
     columns, rough = facts.columns, facts.screen.mixing
-    figures = _Figures(columns.name, rough.ess, rough.rhat.copy(), 2 * columns.chains)
-    margins = (figures.ess / wanted, (_rhat_limits(figures, wanted) - 1) / np.maximum(rough.rhat - 1, 0))
+    least = _ess_limits(rough.ess, columns.sizes, wanted)
+    figures = _Figures(columns.name, rough.ess, rough.rhat.copy(), 2 * columns.chains, least)
+    margins = (figures.ess / least, (_rhat_limits(figures, wanted) - 1) / np.maximum(rough.rhat - 1, 0))
     worst = [np.argsort(margin)[: min(_EXACT, np.count_nonzero(margin < 2))] for margin in margins]
     doubtful = np.union1d(*worst)
     exact = mixing(columns.take(doubtful))
     # Those left out screened better, so the screen's noise must not make them the worst.
     ess_floor, rhat_ceiling = (
-        np.fmin.reduce(exact.ess, initial=math.inf),
+        least * np.fmin.reduce(exact.ess / least[doubtful], initial=math.inf),
         np.fmax.reduce(exact.rhat, initial=1),
     )
     if len(worst[0]):
@@ -129,7 +152,7 @@ def _ranked_figures(facts: Facts, wanted: int) -> _Figures:
     return figures
 
 
-def _nested_figures(facts: Facts, superchains: int) -> _Figures:
+def _nested_figures(facts: Facts, superchains: int, wanted: int) -> _Figures:
     columns, parts = facts.columns, [np.empty((2, 0))]
     for block in columns.blocks():
         # Taking off one draw makes a constant exactly zero, so that its figures are NaN.
@@ -142,7 +165,9 @@ def _nested_figures(facts: Facts, superchains: int) -> _Figures:
     ess, rhat = np.hstack(parts)
     if columns.chains < _MANY_CHAINS and columns.draws >= LEAST_DRAWS:
         ess = facts.screen.mixing.ess
-    return _Figures(columns.name, ess, rhat, superchains, nested=True)
+    return _Figures(
+        columns.name, ess, rhat, superchains, _ess_limits(ess, columns.sizes, wanted), nested=True
+    )
 
 
 def unkept_batches(facts: Facts) -> Iterator[tuple[list[str], Floats, Floats]]:
@@ -162,7 +187,7 @@ def unkept_batches(facts: Facts) -> Iterator[tuple[list[str], Floats, Floats]]:
             yield [names[first + i] for i in picked.tolist()], means, variances
 
 
-def _batch_figures(facts: Facts, superchains: int) -> Iterator[_Figures]:
+def _batch_figures(facts: Facts, superchains: int, wanted: int) -> Iterator[_Figures]:
     names: list[str] = []
     parts = []
     for some_names, means, variances in unkept_batches(facts):
@@ -180,7 +205,8 @@ def _batch_figures(facts: Facts, superchains: int) -> Iterator[_Figures]:
         names += some_names
     if parts:
         ess, rhat = np.hstack(parts)
-        yield _Figures(names.__getitem__, ess, rhat, groups, nested=bool(superchains))
+        least = _ess_limits(ess, entry_counts(names), wanted)
+        yield _Figures(names.__getitem__, ess, rhat, groups, least, nested=bool(superchains))
 
 
 def _ess_of_batches(means: Floats, variances: Floats) -> Floats:

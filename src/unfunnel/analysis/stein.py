@@ -5,7 +5,6 @@ miss the same region agree with one another, so R-hat passes them, but they brea
 """
 
 import dataclasses
-import itertools
 import math
 import statistics
 from collections.abc import Iterator
@@ -17,7 +16,7 @@ from unfunnel.analysis.findings import Finding
 from unfunnel.arrays import Floats
 from unfunnel.estimators.convergence import ess_of_mean
 from unfunnel.store.thinned import LEAST_ROWS, Sample
-from unfunnel.wording import variable_of
+from unfunnel.wording import entry_counts
 
 #: The chance that noise alone makes a run's draws look biased.
 FALSE_ALARMS = 1e-5
@@ -70,7 +69,7 @@ def bias_scores(sample: Sample) -> Floats:
     location = gradients * np.sqrt(np.einsum("cdi,cdi->i", offsets, offsets) / rows)
     spread = np.multiply(offsets, gradients, out=offsets)
     spread += 1
-    sizes = np.array([len(list(entries)) for _, entries in itertools.groupby(sample.names, variable_of)])
+    sizes = np.array(entry_counts(sample.names))
     firsts = np.cumsum(sizes) - sizes
     limit = -statistics.NormalDist().inv_cdf(FALSE_ALARMS / (4 * (dim + len(sizes))))
     scores = np.zeros(dim)
