@@ -198,6 +198,19 @@ def test_rows_hidden_by_obs_mask_are_imputed(law):
     assert uf.diagnose(fit).ok and uf.evidence(model, fit).log_value == pytest.approx(exact, abs=0.05)
 
 
+def test_larger_data_grow_the_parameters_and_take_new_labels():
+    def source(errors, y=None):
+        with numpyro.plate("school", len(errors)):
+            numpyro.sample("y", dist.Normal(numpyro.sample("theta", dist.Normal()), errors), obs=y)
+
+    model = uf.from_numpyro(source, np.ones(2), y=np.zeros(2))
+    larger = model.with_data({"errors": np.ones(3), "y": np.arange(3.0)}, coords={"school": list("abc")})
+    assert (model.dim, larger.dim) == (2, 3) and list(larger.coords["school"]) == list("abc")
+    assert_allclose(larger.evaluator()(np.zeros(3))[1], [0, 1, 2])
+    with pytest.raises(uf.UnfunnelError, match=r"`errors` \(3,\), `y` \(2,\)"):
+        model.with_data({"errors": np.ones(3)})
+
+
 def mixture(y, total=False):
     p = numpyro.sample("p", dist.Beta(1, 1))
     numpyro.deterministic("odds", p / (1 - p))

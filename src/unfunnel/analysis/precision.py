@@ -24,8 +24,8 @@ LARGEST_RHAT = 1.05
 FALSE_ALARMS = 1e-3
 #: How many parameters get exact figures, for each of ESS and R-hat.
 _EXACT = 24
-#: An estimated ESS is noisy. Among `n` entries that are each worth `m` draws, the least estimate falls short of
-#: `m` by a factor of up to `n ** (_ESS_NOISE / √m)`, as simulated chains show.
+#: An estimated ESS is noisy. In simulated chains, the least estimate among `n` entries that are each worth
+#: `m` draws falls short of `m` by a factor of up to `n ** (_ESS_NOISE / √m)`.
 _ESS_NOISE = 3.5
 #: That is allowed for in a variable with this many entries, if no more than this share of them fall short.
 _MANY_ENTRIES, _STRAYS = 100, 0.05

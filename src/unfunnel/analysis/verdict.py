@@ -27,7 +27,7 @@ from unfunnel.store.columns import as_tree
 from unfunnel.wording import counted
 
 #: Any other note of a run is a problem.
-_HARMLESS_NOTES = ("restart", "refinement", "rejections", "simulated", "relabelling", "structure", "jump")
+HARMLESS_NOTES = ("restart", "refinement", "rejections", "simulated", "relabelling", "structure", "jump")
 #: What the author of a formula can do, in place of a note's advice on the model's code.
 _FORMULA_ADVICE = {
     "hidden_mass": "A firmer prior on that parameter may also help.",
@@ -103,7 +103,7 @@ def _run_findings(facts: Facts) -> Iterator[Finding]:
         )
     for kind, text in notes.items():
         advice = facts.say.remodel("", _FORMULA_ADVICE.get(kind, ""))
-        yield Finding(kind, (), f"{facts.say.note(text)} {advice}".strip(), ok=kind in _HARMLESS_NOTES)
+        yield Finding(kind, (), f"{facts.say.note(text)} {advice}".strip(), ok=kind in HARMLESS_NOTES)
 
 
 def _geometry_findings(facts: Facts, problems: list[Finding]) -> Iterator[Finding]:

@@ -183,9 +183,20 @@ class NumpyroModel(JaxModel):
         places = self._places()
         args = tuple(data.get(name, value) for name, value in zip(places, self._args, strict=True))
         kwargs = self._kwargs | {name: value for name, value in data.items() if name not in places}
-        model = NumpyroModel(
-            self._function, args, kwargs, {*self._responses, *self.data}, self.coords, coords
-        )
+        responses = {*self._responses, *self.data}
+        try:
+            model = NumpyroModel(self._function, args, kwargs, responses, self.coords, coords)
+        except InputError:
+            raise
+        except (TypeError, ValueError) as error:  # how JAX says that shapes differ
+            given = dict(zip(places, args, strict=True)) | kwargs
+            shapes = ", ".join(
+                f"`{name}` {each.shape}" for name, each in given.items() if hasattr(each, "shape")
+            )
+            raise InputError(
+                f"The model fails on the new data, whose shapes are {shapes}. Replace every array that has "
+                f"to change with them. It said: {error}"
+            ) from error
         model._executables = self._executables
         return model
 
