@@ -18,10 +18,10 @@ arguments <- commandArgs(trailingOnly = TRUE)
 whole <- "--whole" %in% arguments
 pattern <- c(setdiff(arguments, "--whole"), "")[1]
 
-options(unfunnel.command = unname(Sys.which("unfunnel")), device = function(...) grDevices::pdf(NULL))
+options(device = function(...) grDevices::pdf(NULL))
 setwd(tempdir())
 dir.create("path")
-invisible(file.symlink(Sys.which(c("which", "uname", "sh", "rm", "wc")), "path"))
+invisible(file.symlink(Sys.which(c("unfunnel", "which", "uname", "sh", "rm", "wc")), "path"))
 Sys.setenv(PATH = normalizePath("path"))
 invisible(suppressMessages(
   trace("stan_model", quote(stop("it started a compiler")), where = asNamespace("rstan"), print = FALSE)
@@ -75,6 +75,7 @@ run <- function(name, code) {
   on.exit({
     rm(list = setdiff(ls(globalenv()), before), envir = globalenv())
     grDevices::graphics.off()
+    future::plan("sequential")
   })
   set.seed(1)
   lacking <- outcomes <- character()

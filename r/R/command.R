@@ -85,7 +85,7 @@ exchange <- function(line, quiet) {
     reply <- process$read_output_lines(1)
     lines <- if (alive) process$read_error_lines() else process$read_all_error_lines()
     if (!quiet) for (each in lines) message(each)
-    said <- utils::tail(c(said, lines), 20)
+    said <- utils::tail(c(said, lines), 8) # R cuts a long error short, and its last line matters most
     if (length(reply)) {
       return(reply)
     }
@@ -121,6 +121,8 @@ without_arrays <- function(value, folder) {
 with_arrays <- function(reply, folder) {
   numbers <- file(file.path(folder, "reply"), "rb")
   on.exit(close(numbers))
+  # One large allocation makes R grow its heap once. For many small ones it would collect garbage again and again.
+  raw(file.size(file.path(folder, "reply")))
   doubles <- function(count) readBin(numbers, "double", count, endian = "little")
   # They lie in the file in the order of the reply. A chain comes as a list of columns, which is how rstan holds it.
   read <- function(value, as_columns) {

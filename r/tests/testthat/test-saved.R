@@ -13,6 +13,16 @@ test_that("a saved fit of version 1 opens whole", {
   expect_lt(abs(quietly(brms::bridge_sampler(fit))$logml - quietly(brms::bridge_sampler(longer))$logml), 0.5)
 })
 
+test_that("a saved fit of version 2 opens whole", {
+  fit <- readRDS(test_path("fit_version_2.rds"))
+  expect_equal(sum(as.matrix(fit)), -6536.13882983447, tolerance = 1e-12)
+  expect_identical(unfunnel::verdict(fit), fit$unfunnel$verdict)
+  expect_equal(rstan::get_num_upars(fit$fit), 11)
+  set.seed(1)
+  expect_lt(abs(quietly(brms::bridge_sampler(fit))$logml - grouped_evidence(GROUPED$y)), 0.3)
+  expect_no_match(c("", capture_messages(suppressWarnings(update(fit)))), "afresh")
+})
+
 test_that("a saved fit of a later version is refused", {
   fit <- readRDS(test_path("fit_version_1.rds"))
   fit$unfunnel$format <- unfunnel:::FORMAT + 1L

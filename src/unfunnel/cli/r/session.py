@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import json
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -17,12 +18,13 @@ from unfunnel.analysis.verdict import verdict_for
 from unfunnel.arrays import Floats
 from unfunnel.cli.r import functions
 from unfunnel.cli.r.tables import Shapes, group_of, read_learned, table_of, variables_in, write_learned
-from unfunnel.errors import RunError
+from unfunnel.errors import InputError, RunError
 from unfunnel.marginal import weigh
 from unfunnel.models.contract import Model
 from unfunnel.models.stan.data import read_data
 from unfunnel.models.stan.load import from_stan
 from unfunnel.models.stan.source import read_text
+from unfunnel.run.starting import read_earlier
 from unfunnel.sampling import sample_and_judge
 from unfunnel.store.columns import Columns, statistic
 from unfunnel.store.settings import Request
@@ -74,18 +76,10 @@ class Session:
             request = Request(**keywords)
             keywords["init"] = list(self._starts_within(radius, request.chains, request.seed))
         pointwise = [name for name in kept if name in self._shapes("log_likelihood")]
-        tuning = None if learned is None else read_learned(learned)
-        if (
-            tuning is not None
-            and list(tuning["unconstrained"].variables["coordinate"].values) != self.model.coordinate_names()
-        ):
-            tuning = None
-        request = Request(
-            var_names=[name for name in kept if name not in pointwise],
-            log_likelihood=bool(pointwise),
-            tuning=tuning,
-            **keywords,
-        )
+        var_names = [name for name in kept if name not in pointwise]
+        request = Request(var_names=var_names, log_likelihood=bool(pointwise), **keywords)
+        if learned is not None:
+            request = self._tuned(request, read_learned(learned))
         fit, verdict = sample_and_judge(self.model, request, _audience(**audience))
         chains, draws = Columns(fit).chains, Columns(fit).draws
         if not draws:
@@ -184,6 +178,15 @@ class Session:
         return {
             each.name: each.shape for each in self.model.variables if each.role in roles and all(each.shape)
         }
+
+    def _tuned(self, request: Request, earlier: xr.DataTree) -> Request:
+        """R offers an earlier fit unasked, so one that cannot serve is no error."""
+        try:
+            read_earlier(earlier, self.model, 1)
+        except InputError:
+            print("The earlier fit does not suit this model, so warm-up begins afresh.", file=sys.stderr)
+            return request
+        return request._replace(tuning=earlier)
 
     def _starts_within(self, radius: float, chains: int, seed: int | None) -> Iterator[dict[str, Floats]]:
         """Stan's `init` as a number: uniform within that distance of 0 on the unconstrained scale."""
