@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+import xarray as xr
 from analysis.results import autoregressive, finding, foreign_result, result
 
 import unfunnel as uf
@@ -95,6 +96,25 @@ def test_advice_on_a_funnel_is_in_the_models_language(language, advice):
     positions = model.exact_draws(np.random.default_rng(1), 6000)
     fit = foreign_result(model, positions[positions[:, 1] > np.log(0.5)][:4000])
     assert finding(verdict_for(Audience(language=language), fit, model), "funnel").message.endswith(advice)
+
+
+def test_advice_on_a_funnel_keeps_a_sum_to_zero():
+    model = uf.from_stan(
+        code="""parameters { real<lower=0> tau; sum_to_zero_vector[6] z; }
+        model { tau ~ lognormal(0, 1); target += -dot_self(z) / (2 * tau^2) - 5 * log(tau); }"""
+    )
+    rng = np.random.default_rng(0)
+    logs = np.abs(rng.normal(size=(4000, 1))) - 0.3
+    fit = foreign_result(model, np.hstack([logs, np.exp(logs) * rng.normal(size=(4000, 5))]))
+    message = finding(uf.diagnose(fit, model), "funnel").message
+    assert "the same constraint as `z`" in message and "normal(0, 1)" not in message
+
+
+def test_labels_of_any_kind_are_safe(rng):
+    fit = result({"a": rng.normal(size=(2, 9, 2)), "b": rng.normal(size=(2, 9, 2))})
+    pairs = xr.Coordinates.from_pandas_multiindex(pd.MultiIndex.from_tuples([("u", 1), ("v", 2)]), "a_0")
+    fit["posterior"] = fit["posterior"].to_dataset().assign_coords(pairs).assign_coords(b_0=["same", "same"])
+    assert list(map(Phrases(fit).name, ["a[1]", "b[1]"])) == ["a[('v', 2)]", "b[1]"]
 
 
 def test_an_ok_verdict_is_one_line_until_its_notes_are_asked_for(rng):

@@ -47,6 +47,13 @@ def model(rows):
     return uf.from_bambi(bmb.Model("y ~ scale(x) + f + (1 | g)", rows))
 
 
+def test_a_coordinate_has_the_name_of_its_entry_in_the_result(rows):
+    model = uf.from_bambi(bmb.Model("y ~ (0 + f | g)", rows[rows["g"] < 3]))
+    position = np.array([name == "f|g_offset[0,2]" for name in model.coordinate_names()], float)
+    (offsets,) = model.constrain(position[None], ["f|g_offset"], 0)["f|g_offset"]
+    assert np.argwhere(offsets).tolist() == [[0, 2]]
+
+
 def test_groups_are_those_of_the_new_rows(rows, model):
     larger = model.with_data(pd.concat([rows, rows[:2].assign(g=-1)]))
     assert larger.dim == model.dim + 1 and list(larger.coords["g__factor_dim"]) == ["-1", "0", "1", "2", "3"]

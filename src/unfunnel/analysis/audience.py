@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
+import pandas as pd
 import xarray as xr
 
 from unfunnel.models.contract import Language, Model
@@ -123,16 +124,16 @@ class Phrases:
         return f"`{self.name(code[1])}`"
 
     def _labels_of(self, variable: str) -> list[list[str]]:
-        """Nothing, unless some axis has labels other than its positions."""
+        """Nothing, unless some axis has labels of its own that tell its entries apart."""
         if variable not in self._posterior.data_vars:
             return []
         dims = [dim for dim in self._posterior[variable].dims if dim not in ("chain", "draw")]
-        axes = [self._posterior.get_index(dim) for dim in dims]
-        plain = [axis.dtype.kind in "iu" and axis.tolist() == list(range(len(axis))) for axis in axes]
+        axes = [self._posterior.get_index(dim).to_flat_index() for dim in dims]
+        plain = [axis.equals(pd.RangeIndex(len(axis))) or not axis.is_unique for axis in axes]
         if all(plain):
             return []
         return [
-            (axis + self._first_index if is_plain else axis).astype(str).tolist()
+            (pd.RangeIndex(len(axis)) + self._first_index if is_plain else axis).astype(str).tolist()
             for axis, is_plain in zip(axes, plain, strict=True)
         ]
 

@@ -30,7 +30,7 @@ from unfunnel.wording import counted
 HARMLESS_NOTES = ("restart", "refinement", "rejections", "simulated", "relabelling", "structure", "jump")
 #: What the author of a formula can do, in place of a note's advice on the model's code.
 _FORMULA_ADVICE = {
-    "hidden_mass": "A firmer prior on that parameter may also help.",
+    "hidden_mass": "If {starts} does not mend it, give that parameter a firmer prior.",
     "relabelling": "To give it one, give the components different priors.",
     "exchangeable": "To give it one, give the components different priors.",
 }
@@ -102,7 +102,9 @@ def _run_findings(facts: Facts) -> Iterator[Finding]:
             "partial", f"The run ended early, with {counted(facts.columns.draws, 'draw')} a chain."
         )
     for kind, text in notes.items():
-        advice = facts.say.remodel("", _FORMULA_ADVICE.get(kind, ""))
+        advice = facts.say.remodel("", _FORMULA_ADVICE.get(kind, "")).format(
+            starts=facts.say.keyword("starts", 64)
+        )
         yield Finding(kind, (), f"{facts.say.note(text)} {advice}".strip(), ok=kind in HARMLESS_NOTES)
 
 

@@ -114,7 +114,7 @@ def resonance(
 ) -> "Axes":
     """For each stable step size and length, how nearly some mode of a normal resonates.
 
-    The shade is the largest `cos²(Lθ)` among the modes that make a quarter turn or more: at 1 an orbit
+    The shade is the largest `cos²(Lθ)` among the modes that make a quarter turn or more: at 1 a trajectory
     returns a mode to its start or only flips its sign. `fitted` is as in `unfunnel.dynamics`.
     """
     check_count("max_steps", max_steps, 1, _MOST_STEPS)

@@ -13,6 +13,7 @@ from unfunnel.models.contract import Model
 from unfunnel.models.given import AnyModel, as_model
 from unfunnel.store.columns import Columns, as_tree, group, posterior_of, statistic
 from unfunnel.store.versions import THINNED
+from unfunnel.wording import variable_of
 
 #: With fewer draws than this, an average is too far from normal to be judged by its standard error.
 LEAST_ROWS = 100
@@ -98,7 +99,7 @@ def _refuse_another_model(sample: Sample, model: Model) -> None:
             f"they have {len(sample.names)} unconstrained coordinates and the model has {model.dim}"
         )
     for ours, theirs in zip(sample.names, model.coordinate_names(), strict=True):
-        if ours != theirs:
+        if variable_of(ours) != variable_of(theirs):
             raise _misfit(f"they have `{ours}` where the model has `{theirs}`")
     positions, gradients = rows_of(sample.positions), rows_of(sample.gradients)
     if len(positions):

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from unfunnel.arrays import Floats
 from unfunnel.errors import InputError
 from unfunnel.models.contract import Model, Variable
-from unfunnel.models.labels import Coords
+from unfunnel.models.labels import Coords, entry_name
 from unfunnel.models.pymc.frames import on_rows
 from unfunnel.models.pymc.model import PymcModel
 from unfunnel.models.pymc.program import Arrays, Data, Source, parts_of
@@ -79,6 +79,14 @@ class BambiModel(PymcModel):
         built = new.backend.model
         unobserved = [] if has_response else [each.name for each in built.observed_RVs]
         return BambiModel(*parts_of(built), self._centres, self._left_out, unobserved, self._spec)
+
+    def coordinate_names(self) -> list[str]:
+        """Each index has its axes in the result's order, so that a name means one entry everywhere."""
+        names = []
+        for name, shape in self._program.shapes.items():
+            axes = self._axes[name] if len(self._axes.get(name, ())) == len(shape) > 1 else range(len(shape))
+            names += [entry_name(name, (index[axis] for axis in axes)) for index in np.ndindex(shape)]
+        return names
 
     def constrain(self, positions: Floats, names: Collection[str], seed: int) -> Arrays:
         slopes = [slope for name in names for slope in self._centres.get(name, ())]
