@@ -1,5 +1,6 @@
 """How Stan's flat rows of numbers divide into variables."""
 
+import itertools
 import math
 from bisect import bisect
 from collections.abc import Callable, Iterator, Sequence
@@ -30,14 +31,21 @@ class Output(NamedTuple):
 
 def outputs_of(columns: Sequence[str], block_ends: Sequence[int]) -> dict[str, Output]:
     """Group column names such as `m.2.1` into variables."""
-    numbers = np.arange(len(columns), dtype=float)[None]
-    return {
-        name: Output(
-            places.shape, places.ravel().astype(np.int64), 1 + bisect(block_ends, variable.start_idx)
-        )
-        for variable in (stanio.parse_header(",".join(columns)).values() if columns else ())
-        for name, places in _members(variable.name, variable.extract_reshape(numbers, object=False)[0, ...])
-    }
+    outputs, start = {}, 0
+    for name, group in itertools.groupby(columns, lambda column: column.partition(".")[0].partition(":")[0]):
+        own, block = list(group), 1 + bisect(block_ends, start)
+        numbers = np.arange(start, start := start + len(own))
+        if ":" in own[-1] or own[-1].endswith(".imag"):
+            (variable,) = stanio.parse_header(",".join(own)).values()
+            members = dict(
+                _members(name, variable.extract_reshape(1.0 * numbers[None], object=False)[0, ...])
+            )
+        else:  # stanio takes a second for each 200,000 columns
+            members = {name: numbers.reshape([int(size) for size in own[-1].split(".")[1:]], order="F")}
+        outputs |= {
+            key: Output(each.shape, each.ravel().astype(np.int64), block) for key, each in members.items()
+        }
+    return outputs
 
 
 def _members(name: str, values: NDArray[Any]) -> Iterator[tuple[str, Floats]]:

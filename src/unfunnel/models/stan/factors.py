@@ -139,7 +139,8 @@ class Factors:
             groups: list[list[str]] = []
             for sign, term in terms(value):
                 is_extra = _cumulatives(term) or not self.parameters_in(term)
-                if self._outcomes_in(term) or not (is_extra and groups and self._outcomes_in(groups[-1][0])):
+                follows = groups and (self._outcomes_in(groups[-1][0]) or _cumulatives(groups[-1][0]))
+                if self._outcomes_in(term) or not (is_extra and follows):
                     groups.append([])
                 groups[-1].append(f"{sign} {term}")
             for first, *extras in groups:
