@@ -32,7 +32,7 @@ _ONLY_AS = {
 }
 _PYMCS_NAME = {"seed": "random_seed", "warmup": "tune", "progress": "progressbar"}
 _OURS = set(Request._fields) - set(_PYMCS_NAME) - _OF_PYMCS_SAMPLERS
-_AUDIENCE = Audience("pm.sample")
+_AUDIENCE = Audience("pm.sample", reads_notes=False)
 
 
 def sample(

@@ -10,7 +10,7 @@ from typing import Any
 
 import xarray as xr
 
-from unfunnel.analysis.audience import PYTHON, Audience, Phrases
+from unfunnel.analysis.audience import WARNED, Audience, Phrases
 from unfunnel.analysis.findings import Finding, SamplingWarning, Verdict
 from unfunnel.analysis.generating import simulate
 from unfunnel.analysis.jumps import note_any_jump
@@ -136,7 +136,7 @@ def resume(
 
 
 def sample_and_judge(
-    model: Model, request: Request, audience: Audience = PYTHON
+    model: Model, request: Request, audience: Audience = WARNED
 ) -> tuple[xr.DataTree, Verdict]:
     with Stop() as stop, compiling_ahead(request.cores):
         fit = perform(model, request, stop)
@@ -148,7 +148,7 @@ def resume_and_judge(
     model: Model,
     draws: int | None,
     request: Request,
-    audience: Audience = PYTHON,
+    audience: Audience = WARNED,
 ) -> tuple[xr.DataTree, Verdict]:
     until_ess, max_seconds = request.until_ess, request.max_seconds
     checked_settings(model, request)
@@ -205,7 +205,7 @@ def perform(model: Model, request: Request, stop: Stop) -> xr.DataTree:
 
 
 def verdict_on(
-    model: Model, fit: xr.DataTree, on_disk: bool, cores: int | None, stop: Stop, audience: Audience = PYTHON
+    model: Model, fit: xr.DataTree, on_disk: bool, cores: int | None, stop: Stop, audience: Audience = WARNED
 ) -> Verdict:
     """After Ctrl-C there is no time for more than the run's own notes."""
 

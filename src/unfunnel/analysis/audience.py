@@ -31,15 +31,19 @@ _CODE_ADVICE = re.compile(
 class Audience:
     """How the user called the sampler, and what they wrote the model in, if the result does not say.
 
-    `names` gives what they call an entry, such as `b[2]`, or a whole variable, such as `b`.
+    `names` gives what they call an entry, such as `b[2]`, or a whole variable, such as `b`. Without
+    `reads_notes` they see only a verdict that has a problem, so any other can spare the work on its notes.
     """
 
     interface: Literal["python", "pm.sample", "command", "r"] = "python"
     language: Language | None = None
     names: Mapping[str, str] = field(default_factory=dict)
+    reads_notes: bool = True
 
 
 PYTHON = Audience()
+#: The caller of `sample`, who gets a warning or nothing.
+WARNED = Audience(reads_notes=False)
 
 
 class Phrases:

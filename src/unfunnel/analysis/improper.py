@@ -15,7 +15,7 @@ from unfunnel.analysis.movement import APART_RHAT
 from unfunnel.analysis.ridges import some_draws
 from unfunnel.analysis.walls import LEAST_SHARE
 from unfunnel.arrays import Floats, Integers
-from unfunnel.estimators.convergence import LEAST_DRAWS, screen
+from unfunnel.estimators.convergence import screen
 from unfunnel.store.thinned import Sample, rows_of
 
 #: A pull under this share of the usual one is rounding.
@@ -33,7 +33,7 @@ _WITH_A_PRIOR = {
 
 def improper_findings(facts: Facts, sample: Sample, has_problems: bool) -> Iterator[Finding]:
     chains, draws, _ = sample.positions.shape
-    if draws < 2 * LEAST_DRAWS:
+    if draws < 2:
         return
     # A chain may find a flat tail late, or alone, and it then disagrees with the others.
     alone = [np.s_[chain : chain + 1, draws // 2 :] for chain in range(min(chains, _MOST_CHAINS))]

@@ -61,7 +61,7 @@ def _judged(audience: Audience, fit: xr.DataTree, model: Model | None, cores: in
     # A figure that does not exist is NaN, which passes no threshold.
     with np.errstate(all="ignore"), on_cores(cores):
         facts = gather(fit, model, audience)
-        findings = _findings(facts)
+        findings = _findings(facts, audience.reads_notes)
     named = (
         dataclasses.replace(each, parameters=tuple(dict.fromkeys(map(facts.say.name, each.parameters))))
         for each in sorted(findings, key=lambda finding: finding.ok)
@@ -69,7 +69,7 @@ def _judged(audience: Audience, fit: xr.DataTree, model: Model | None, cores: in
     return Verdict(tuple(named), _was_slow(facts), facts.say.for_notes)
 
 
-def _findings(facts: Facts) -> list[Finding]:
+def _findings(facts: Facts, with_notes: bool) -> list[Finding]:
     causes = list(resonance_findings(facts)) or [
         *stuck_findings(facts),
         *(list(weight_findings(facts)) or modes_findings(facts)),
@@ -84,8 +84,10 @@ def _findings(facts: Facts) -> list[Finding]:
     if facts.sample and (improper := list(improper_findings(facts, facts.sample, bool(problems)))):
         # Every other problem follows from this one, and its remedy would mislead.
         return improper + [each for each in _run_findings(facts) if each.ok or each.kind == "partial"]
-    geometry = _geometry_findings(facts, problems)
-    return [*_run_findings(facts), *causes, *geometry, *symptoms, *heavy_tail_findings(facts)]
+    findings = [*_run_findings(facts), *causes, *_geometry_findings(facts, problems), *symptoms]
+    if with_notes or not all(each.ok for each in findings):
+        findings += [*_geometry_notes(facts, findings), *heavy_tail_findings(facts)]
+    return findings
 
 
 def _was_slow(facts: Facts) -> bool:
@@ -102,9 +104,8 @@ def _run_findings(facts: Facts) -> Iterator[Finding]:
             "partial", f"The run ended early, with {counted(facts.columns.draws, 'draw')} a chain."
         )
     for kind, text in notes.items():
-        advice = facts.say.remodel("", _FORMULA_ADVICE.get(kind, "")).format(
-            starts=facts.say.keyword("starts", 64)
-        )
+        advice = _FORMULA_ADVICE.get(kind, "") * facts.say.has_formula
+        advice = advice.format(starts=facts.say.keyword("starts", 64))
         yield Finding(kind, (), f"{facts.say.note(text)} {advice}".strip(), ok=kind in HARMLESS_NOTES)
 
 
@@ -126,8 +127,12 @@ def _geometry_findings(facts: Facts, problems: list[Finding]) -> Iterator[Findin
         return
     funnels = list(funnel_findings(facts, facts.sample, problems))
     yield from funnels
-    yield from layer_findings(facts.say, facts.sample)
-    penalised = {name for funnel in funnels for name in funnel.parameters}
-    yield from ridge_findings(facts.say, facts.sample, penalised)
     if is_smooth and all(funnel.ok for funnel in funnels):
         yield from bias_findings(facts.say, facts.sample)
+
+
+def _geometry_notes(facts: Facts, findings: list[Finding]) -> Iterator[Finding]:
+    if facts.sample and facts.statistic("mode") is None and all(each.kind != "bound" for each in findings):
+        yield from layer_findings(facts.say, facts.sample)
+        penalised = {name for each in findings if each.kind == "funnel" for name in each.parameters}
+        yield from ridge_findings(facts.say, facts.sample, penalised)
