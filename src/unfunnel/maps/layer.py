@@ -1,7 +1,7 @@
 """What every kind of layer provides. Nothing outside a kind's own files names it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -12,11 +12,10 @@ from unfunnel.cores import in_pieces
 from unfunnel.kernel.linking import Code, link
 from unfunnel.kernel.transform import Whitened, through_layer
 from unfunnel.maps.sample import Sample
+from unfunnel.structure.probing import Probe
 
 #: Arrays by their public names, each with the names of its dimensions.
 Stored = dict[str, tuple[tuple[str, ...], NDArray[Any]]]
-#: The model's gradients at rows of positions, with NaN where it has no density. Each row is counted.
-Probe = Callable[[Floats], Floats]
 #: A funnel is of real size if some child's precision changes by this many e-folds along the draws.
 REAL_SIZE = 2.0
 # Nanoseconds of work that repay handing it to another thread.

@@ -9,9 +9,10 @@ import numpy as np
 from unfunnel.arrays import Floats
 from unfunnel.maps.affine import Affine
 from unfunnel.maps.directions import directions
-from unfunnel.maps.layer import KINDS, Layer, Probe, Problem
+from unfunnel.maps.layer import KINDS, Layer, Problem
 from unfunnel.maps.map import Map, map_of
 from unfunnel.maps.sample import Sample, scale_sample
+from unfunnel.structure.probing import Probe
 from unfunnel.warmup.effort import Effort
 from unfunnel.warmup.methods import Metric
 from unfunnel.warmup.rule import EXACT, NEGLIGIBLE, divergence, expenses, wins

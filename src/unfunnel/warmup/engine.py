@@ -73,7 +73,7 @@ class Engine(Protocol):
         """Move some rows of the latest trace to others' places. Returns the chains that this moved."""
 
     def probe(self, positions: Floats) -> Floats:
-        """As `maps.layer.Probe`."""
+        """As `structure.probing.Probe`."""
 
     def freeze(self, count: int | None, plain: Map | None) -> None:
         """Fix the step and the orbit, in `count` transitions, or for None in as many as that takes.

@@ -4,10 +4,10 @@ import numpy as np
 
 from unfunnel.arrays import Flags, Floats, Integers
 from unfunnel.errors import RunError
-from unfunnel.maps.layer import Probe
 from unfunnel.maps.map import Map
 from unfunnel.maps.sample import Sample, scale_sample
 from unfunnel.models.contract import Model
+from unfunnel.structure.probing import Probe, hessian_products
 from unfunnel.warmup.engine import Engine, Trace
 
 # No parameter of a sensible model is this large, unless its tails are very heavy.
@@ -20,8 +20,6 @@ _DRIFT, _APART = 1.5, 3
 _NO_MASS, _MASS_ERRORS = 12, 2
 # Weighing a region takes a gradient for each coordinate and a dense eigenproblem. Past this it is not tried.
 _MOST_WEIGHED = 1000
-# The differences for a Hessian span this share of a coordinate's conditional width.
-_NUDGE = 1e-3
 _MOST_NAMED = 8
 
 
@@ -106,7 +104,7 @@ def laplace(draw: Trace, widths: Floats, probe: Probe, most_rise: float = np.inf
     Its peak is at most `most_rise` above the draw: a slope with next to no curvature would put it anywhere.
     """
     position, gradient, log_density = draw
-    hessian = (gradient - probe(position + _NUDGE * np.diag(widths))) * widths / _NUDGE
+    hessian = hessian_products(probe, position, gradient, np.diag(widths)) * widths
     if not np.isfinite(hessian).all():
         return np.nan
     curvatures, axes = np.linalg.eigh(hessian + hessian.T)

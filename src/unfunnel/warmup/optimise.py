@@ -18,6 +18,8 @@ from unfunnel.kernel.chain import generator_at, state_of
 from unfunnel.kernel.system import call_model
 from unfunnel.kernel.vectors import add, copy, dot
 from unfunnel.models.calling import Density
+from unfunnel.structure.probing import widths_at
+from unfunnel.warmup.probes import Evaluate
 from unfunnel.warmup.quasi_newton import (
     Memory,
     draw_offset,
@@ -28,7 +30,7 @@ from unfunnel.warmup.quasi_newton import (
 )
 
 # Bounds on the work, which few paths come near. Trials are those of one line search.
-_MOST_DIVES, _MOST_ITERATIONS, _MOST_TRIALS = 3, 400, 60
+_MOST_DIVES, MOST_ITERATIONS, _MOST_TRIALS = 3, 400, 60
 # How far back a coordinate that dived is put. On a log scale it is a factor of 20.
 _WIDENING = 3.0
 # The good draws for an ELBO, which need only rank iterates, and the most that may be tried.
@@ -41,6 +43,9 @@ _ENOUGH = 1e-6
 _SUFFICIENT, _EASED = 1e-4, 0.9
 # What a step is multiplied by where it is too short, and where it met no density. It is never cut by more.
 _EXTENSION, _RETREAT, _SHARPEST_CUT = 4.0, 0.2, 0.1
+# A coordinate at `x` moves outwards by at most `1 + (x / this)²`. Near 0 it may be a logarithm, and a long
+# step would make a model stiff or overflow it. Far out it cannot be, and any size is soon reached.
+_LOGARITHMIC = 4.0
 # A change in log density is beyond chance only past this, which matters when coordinates are few.
 _SLACK = 10.0
 # A coordinate has dived if it gave this share of the rise.
@@ -87,10 +92,14 @@ class Optimise(NamedTuple):
 
     site: Site
     random_state: NDArray[np.uint64]
+    #: Of each path. A job that is cut short by it still gives its best iterate.
+    iterations: int = MOST_ITERATIONS
 
     def run(self, density: Density, signals: Integers) -> tuple[Site, Floats, NDArray[np.uint64]]:
         dim, rng = len(self.site.position), generator_at(self.random_state)
         bests: list[_Best] = []
+        with np.errstate(all="ignore"):
+            widths = widths_at(lambda rows: Evaluate(rows).run(density, signals)[1], *self.site[:2], rng)
 
         def follow(start: Floats, held: Flags) -> tuple[Site, Flags]:
             """The end of one more path, and the coordinates that dived on it."""
@@ -98,7 +107,9 @@ class Optimise(NamedTuple):
             trial.position[:] = start
             best = _Best(np.array([-np.inf]), iterate, draw, np.ones(dim), np.zeros(dim))
             memory = new_memory(dim)
-            _follow(_Path(density, signals, here, trial, np.where(held, 0.0, 1.0)), memory, rng, best)
+            memory.variances[:] = widths**2
+            path = _Path(density, signals, here, trial, np.where(held, 0.0, 1.0))
+            _follow(path, memory, rng, best, self.iterations)
             if best.elbo[0] == -np.inf:
                 best = best._replace(iterate=here, draw=here, variances=memory.variances)
             bests.append(best)
@@ -149,11 +160,16 @@ def _visit(path: _Path) -> bool:
 
 
 @hot
-def _line_search(path: _Path, direction: Floats, length: float) -> bool:
+def _line_search(path: _Path, direction: Floats) -> bool:
     """Leave in `trial` a higher point at which the slope has eased, or at least a higher one."""
     here, trial = path.here, path.trial
     slope, low, high = dot(here.gradient, direction), 0.0, math.inf
+    length, longest = 1.0, math.inf
+    for i, place in enumerate(here.position):
+        reach = (place / _LOGARITHMIC) ** 2 if place * direction[i] > 0.0 else abs(place)
+        longest = min(longest, (1.0 + reach) / abs(direction[i]))
     for attempt in range(_MOST_TRIALS):
+        length = min(length, longest)
         copy(here.position, trial.position)
         add(trial.position, length, direction)
         if not _visit(path):
@@ -166,6 +182,7 @@ def _line_search(path: _Path, direction: Floats, length: float) -> bool:
         elif (
             dot(trial.gradient, direction) > _EASED * slope
             and high == math.inf
+            and length < longest
             and attempt < _MOST_TRIALS - 1
         ):
             low, length = length, _EXTENSION * length
@@ -203,7 +220,7 @@ def _judge(path: _Path, memory: Memory, count: int, rng: np.random.Generator, be
 
 
 @compiled
-def _follow(path: _Path, memory: Memory, rng: np.random.Generator, best: _Best) -> None:
+def _follow(path: _Path, memory: Memory, rng: np.random.Generator, best: _Best, iterations: int) -> None:
     """Go uphill from the position in `path.trial`."""
     here, trial, dim = path.here, path.trial, len(path.free)
     if not _visit(path):
@@ -211,13 +228,12 @@ def _follow(path: _Path, memory: Memory, rng: np.random.Generator, best: _Best) 
     _copy_site(trial, here)
     slope, direction = np.empty(dim), np.empty(dim)
     count, next_look = 0, 1
-    for iteration in range(_MOST_ITERATIONS):
+    for iteration in range(iterations):
         for i in range(dim):
             slope[i] = path.free[i] * here.gradient[i]
         newton_direction(memory, count, slope, direction)
         promised = 0.5 * dot(slope, direction)
-        length = 1.0 if count else min(1.0, 1.0 / math.sqrt(dot(direction, direction)))
-        moved = promised > 0.0 and _line_search(path, direction, length)
+        moved = promised > 0.0 and _line_search(path, direction)
         if moved:
             for i in range(dim):
                 direction[i] = trial.position[i] - here.position[i]

@@ -10,16 +10,19 @@ from unfunnel.arrays import Floats, Integers
 from unfunnel.errors import InputError
 from unfunnel.models.contract import Evaluator, Model
 from unfunnel.models.faults import blamed_data
+from unfunnel.structure.probing import NUDGE, widths_at
 from unfunnel.warmup.optimise import Site
 
-#: Stan's hundred tries, and then ever closer to the model's default. Far from it, a large correlation
-#: matrix is singular to rounding, and a long product overflows.
-_SPREADS = (1.0,) * 100 + tuple(0.5**halvings for halvings in range(1, 11) for _ in range(5))
+#: Stan's hundred tries, and then ever closer to the model's default, where a large correlation matrix is not
+#: singular to rounding. Then ever wider, since data in large units have no density under a scale near 1.
+_SPREADS = (1.0,) * 100 + tuple(2.0**power for power in (*range(-1, -11, -1), 1, 2, 3, 4) for _ in range(10))
+#: A start is sane if its log density is below the default's by at most this many times that one's size.
+_SANE_FALL = 100
 #: The spread at which a gradient that seems wrong is tried again, since rounding is mildest near the default.
 _CALM_SPREAD = 0.1
 
 # A relative move of the first size redraws the rounding, which must stay under the second share of the whole.
-_NUDGE, _NOISE = 1e-13, 1e-7
+_JIGGLE, _NOISE = 1e-13, 1e-7
 
 # The check moves each coordinate so as to change the log density by about one step.
 _LEAST_STEP = 1e-6
@@ -30,7 +33,7 @@ _STEP_FACTORS = (1, 7, 50)
 _AGREEMENT = 0.01  # the share of that error within which the differences must agree among themselves
 
 #: A counted call of the model: the log density and gradient at a position.
-Probe = Callable[[Floats], tuple[float, Floats]]
+Call = Callable[[Floats], tuple[float, Floats]]
 
 
 class _Mismatch(NamedTuple):
@@ -41,25 +44,28 @@ class _Mismatch(NamedTuple):
 
 def first_site(
     model: Model,
-    probe: Probe,
+    probe: Call,
     evaluator: Evaluator,
     rng: np.random.Generator,
     init: Mapping[str, ArrayLike] | None,
 ) -> Site:
     """A point with a finite density and gradient: `init`, with random values for what it leaves out."""
-    tried, rejected_before, rough = [], evaluator.rejections, None
-    for position in _positions(model, rng, init):
-        log_density, gradient = probe(position)
+    tried, rough, rejected, rejections = [], None, 0, evaluator.rejections
+    for position, (log_density, gradient) in _candidates(model, probe, rng, init):
         if np.isfinite(log_density) and np.isfinite(gradient).all():
             site = Site(np.array(position, dtype=np.float64), gradient, np.array([log_density]))
             if init is not None or _is_smooth(probe, site):
                 return site
             rough = site
         tried.append(position)
+        rejected += evaluator.rejections > rejections
+        rejections = evaluator.rejections
     if rough:
         return rough
-    said = ""
-    if evaluator.rejections - rejected_before == len(tried):
+    # The first try is the usual kind, and so tells best what is wrong.
+    said, position = "", tried[0]
+    log_density, gradient = probe(position)
+    if rejected == len(tried):
         error, before = evaluator.error(), evaluator.rejections
         # With `init`, it is the model that is at fault only if other starts fare no better.
         others = () if init is None else _positions(model, rng, None)
@@ -78,16 +84,47 @@ def first_site(
         )
     remedy = "Correct the data, or else give" if blame else "Give"
     raise InputError(
-        f"Tried {len(tried)} random starting points, within about 2 of the model's default on the "
-        f"unconstrained scale, and at each {fault}. {blame}{remedy} starting values with `init`, "
+        f"Tried {len(tried)} random starting points, near the model's default and far from it, "
+        f"and at each {fault}. {blame}{remedy} starting values with `init`, "
         "or declare the parameters' bounds."
     )
 
 
-def _is_smooth(probe: Probe, site: Site) -> bool:
+def _candidates(
+    model: Model, probe: Call, rng: np.random.Generator, init: Mapping[str, ArrayLike] | None
+) -> Iterator[tuple[Floats, tuple[float, Floats]]]:
+    """Random positions, with the density and the gradient at each.
+
+    A coefficient of 1 is wild for a predictor in large units. So a position that is not sane is drawn in
+    towards the model's default, the narrowest coordinates first, which keeps the others dispersed.
+    """
+    default = model.random_start(rng, 0.0)
+    positions = _positions(model, rng, init)
+    position = next(positions)
+    if init is not None:
+        default = np.where(model.unconstrain(init, default) == position, position, default)
+    height, gradient = probe(default)
+    found, lowest = probe(position), height - _SANE_FALL * (abs(height) + model.dim)
+    if np.isfinite(height + gradient.sum()) and not found[0] >= lowest:
+        with np.errstate(all="ignore"):
+            widths = widths_at(lambda rows: _gradients(probe, rows), default, gradient, rng)
+        offset, reach = position - default, 1 / widths.min()
+        while not found[0] >= lowest and reach > NUDGE:
+            reach /= 2
+            position = default + offset * np.minimum(reach * widths, 1)
+            found = probe(position)
+    yield position, found
+    yield from ((position, probe(position)) for position in positions)
+
+
+def _gradients(probe: Call, rows: Floats) -> Floats:
+    return np.array([gradient + 0 * log_density for log_density, gradient in map(probe, rows)])
+
+
+def _is_smooth(probe: Call, site: Site) -> bool:
     """Where a matrix is nearly singular the density is finite but mostly rounding, and no chain can leave."""
     log_density = site.log_density[0]
-    return bool(abs(probe(site.position * (1 + _NUDGE))[0] - log_density) < _NOISE * (1 + abs(log_density)))
+    return bool(abs(probe(site.position * (1 + _JIGGLE))[0] - log_density) < _NOISE * (1 + abs(log_density)))
 
 
 def _positions(
@@ -104,7 +141,7 @@ def _positions(
         previous = position
 
 
-def check_gradient(model: Model, probe: Probe, site: Site, rng: np.random.Generator) -> None:
+def check_gradient(model: Model, probe: Call, site: Site, rng: np.random.Generator) -> None:
     """Compare the gradient with differences of the density: two calls, unless they disagree."""
     if not model.may_have_wrong_gradient:
         return
@@ -126,7 +163,7 @@ def check_gradient(model: Model, probe: Probe, site: Site, rng: np.random.Genera
 
 
 def _mismatch(
-    probe: Probe, position: Floats, log_density: float, gradient: Floats, rng: np.random.Generator
+    probe: Call, position: Floats, log_density: float, gradient: Floats, rng: np.random.Generator
 ) -> _Mismatch | None:
     # Each coordinate should move the density alike, or the steepest would hide the others.
     direction = rng.uniform(0.5, 1.0, len(position)) * np.copysign(1.0, gradient)

@@ -6,9 +6,9 @@ show such a fault. A few gradients at these points do.
 
 import numpy as np
 
-from unfunnel.maps.layer import Probe
 from unfunnel.maps.map import Map
 from unfunnel.maps.sample import Sample
+from unfunnel.structure.probing import Probe
 from unfunnel.warmup.choice import Split
 
 # A scale collects the faults of all its children, so the few coordinates that fit worst are moved out.

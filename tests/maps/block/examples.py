@@ -5,11 +5,11 @@ from scipy.interpolate import CubicHermiteSpline
 from scipy.linalg import sqrtm
 from scipy.special import expit
 
-from unfunnel.maps.block import tape as kinds
+from unfunnel.structure import tape as kinds
 from unfunnel.maps.block.layer import Block
 from unfunnel.maps.block.plan import CONSTRAINT, MEAN, Plan, terms_of
 from unfunnel.maps.block.tables import LINK
-from unfunnel.maps.block.tape import KNOTS, ONE, Tape
+from unfunnel.structure.tape import KNOTS, ONE, Tape
 
 
 def random_block(seed, dim, constrained=True, density=0.4):

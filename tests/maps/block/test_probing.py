@@ -6,8 +6,8 @@ from numpy.testing import assert_allclose
 from scipy import sparse
 from scipy.special import expit
 
-from unfunnel.maps.block.polynomials import interpolate, values_of
-from unfunnel.maps.block.sparsity import find_entries
+from unfunnel.structure.polynomials import interpolate, values_of
+from unfunnel.structure.sparsity import find_entries
 
 
 @pytest.mark.parametrize(

@@ -7,12 +7,12 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from unfunnel.arrays import Integers
-from unfunnel.maps.block.centring import Centring
 from unfunnel.maps.block.cholesky import elimination_order
 from unfunnel.maps.block.plan import CONSTRAINT, MEAN, TERM, Plan, terms_of
-from unfunnel.maps.block.polynomials import node_of
-from unfunnel.maps.block.surrogate import Surrogate
-from unfunnel.maps.block.tape import ONE, Tape
+from unfunnel.structure.centring import Centring
+from unfunnel.structure.polynomials import node_of
+from unfunnel.structure.quadratic import Surrogate
+from unfunnel.structure.tape import ONE, Tape
 
 
 def centring_plan(centring: Centring) -> Plan:

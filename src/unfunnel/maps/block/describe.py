@@ -9,9 +9,9 @@ from unfunnel.arrays import Flags, Floats, Integers
 from unfunnel.kernel.linking import Code, link
 from unfunnel.kernel.transform import through_layer
 from unfunnel.maps.block.plan import Plan
-from unfunnel.maps.block.scales import moved
-from unfunnel.maps.block.tape import INPUT
 from unfunnel.maps.layer import REAL_SIZE, Description, Funnel
+from unfunnel.structure.probing import moved
+from unfunnel.structure.tape import INPUT
 
 # A hyperparameter is followed between these quantiles of its draws.
 _QUANTILES = 0.01, 0.5, 0.99

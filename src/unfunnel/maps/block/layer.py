@@ -13,8 +13,8 @@ from unfunnel.maps.block.describe import description_of, funnels_in
 from unfunnel.maps.block.plan import CONSTRAINT, TERM, Plan, afresh, tables_of
 from unfunnel.maps.block.search import Search
 from unfunnel.maps.block.tables import LINK, Tables, pull_back, transform
-from unfunnel.maps.block.tape import CURVE, INPUT, KNOTS, NODE, NODE_KINDS
 from unfunnel.maps.layer import Arrays, Description, Funnel, Layer, Problem, Stored, require, stored_table
+from unfunnel.structure.tape import CURVE, INPUT, KNOTS, NODE, NODE_KINDS
 
 # Nanoseconds, there and back, for a node, a term, a latent coordinate, an entry of the factor, and a
 # multiplication in factorising.

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from unfunnel.arrays import Floats, Integers
 from unfunnel.maps.block.cholesky import pattern_of
 from unfunnel.maps.block.tables import Tables, working_memory
-from unfunnel.maps.block.tape import ONE
+from unfunnel.structure.tape import ONE
 
 #: Adds `coefficient` times a node's value to an entry of the lower triangle of `H`, or of a side.
 TERM = np.dtype([("row", np.int64), ("column", np.int64), ("node", np.int64), ("coefficient", np.float64)])

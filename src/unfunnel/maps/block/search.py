@@ -8,12 +8,13 @@ import numpy as np
 
 from unfunnel.arrays import Floats
 from unfunnel.maps.block.assembly import centring_plan, plan_of
-from unfunnel.maps.block.centring import Centring, find_centring
 from unfunnel.maps.block.plan import Plan
-from unfunnel.maps.block.split import Split, find_split
-from unfunnel.maps.block.surrogate import NORMAL, Site, Surrogate, find_surrogate, loaded
-from unfunnel.maps.layer import Layer, Probe
+from unfunnel.maps.layer import Layer
 from unfunnel.maps.sample import Sample
+from unfunnel.structure.centring import Centring, find_centring
+from unfunnel.structure.probing import Probe
+from unfunnel.structure.quadratic import NORMAL, Site, Surrogate, find_surrogate, loaded
+from unfunnel.structure.split import Split, find_split
 
 #: The layer of a plan, or None if it would be too dear.
 Build = Callable[[Plan], Layer | None]

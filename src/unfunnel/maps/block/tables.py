@@ -17,7 +17,7 @@ from unfunnel.jit import hot, hot_and_short
 from unfunnel.kernel.vectors import add, copy, dot
 from unfunnel.maps.block import cholesky
 from unfunnel.maps.block.cholesky import Indices, Pattern
-from unfunnel.maps.block.tape import run, run_backwards
+from unfunnel.structure.tape import run, run_backwards
 
 #: An entry of `B` off its diagonal. A link's column is complete before it is used.
 LINK = np.dtype([("row", np.uint32), ("column", np.uint32), ("node", np.uint32)])

@@ -18,6 +18,11 @@ from unfunnel.warmup.modes.mixture import or_no_density
 from unfunnel.warmup.optimise import Optimise, Site
 from unfunnel.warmup.probes import Evaluate
 
+# What a parameter may be at a wide start, relative to its usual size in this many draws.
+_SMALLEST_RATIO, _LARGEST_RATIO, _FEW_DRAWS = 1e-6, 30, 8
+# A start that is beyond that is drawn halfway in, up to this many times.
+_MOST_RETREATS = 8
+
 
 class Forgiving(NamedTuple):
     """A job that an error in the model only cuts short. Nobody asked the model to work that far out."""
@@ -62,6 +67,29 @@ class Scouts(NamedTuple):
 
     def log_density(self, positions: Floats) -> Floats:
         return self.visit(positions).log_densities
+
+    def within_reason(self, positions: Floats, draws: Trace, width: float) -> Floats:
+        """The positions, drawn in until no parameter is far beyond its size in these draws.
+
+        A wide step in a logarithm is a vast one in its parameter, where a differential equation is stiff.
+        """
+        names = [each.name for each in self.model.variables if each.role == "parameter"]
+
+        def sizes(rows: Floats) -> Floats:
+            values = self.model.constrain(rows, names, 0).values()
+            return np.abs(np.hstack([np.reshape(each, (len(rows), -1)) for each in values]))
+
+        some = draws.positions[:: math.ceil(len(draws.positions) / _FEW_DRAWS)]
+        usual, centre = sizes(some), some.mean(axis=0)
+        least, most = _SMALLEST_RATIO * usual.min(axis=0), width * _LARGEST_RATIO * (1 + usual.max(axis=0))
+        positions = positions[np.isfinite(positions).all(axis=1)]
+        wild = np.arange(len(positions))
+        for _ in range(_MOST_RETREATS):
+            if len(wild):
+                found = sizes(positions[wild])
+                wild = wild[~((least <= found) & (found <= most)).all(axis=1)]
+                positions[wild] = (positions[wild] + centre) / 2
+        return np.delete(positions, wild, axis=0)
 
     def optimise(self, starts: Trace) -> list[Peak]:
         jobs = [Optimise(site, self.random_state()) for site in sites_of(starts)]

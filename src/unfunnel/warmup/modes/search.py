@@ -175,7 +175,7 @@ class Search:
         around_start = [self._model.random_start(rng, spread) for spread in spreads]
         spreads = (width * _WIDEST_MODE) ** rng.uniform(0.2, 1, (half, 1))
         around_mode = self._found[0].tuning.map.unwhiten(spreads * rng.standard_normal((half, dim)))
-        return np.vstack([*around_start, around_mode])
+        return self._scouts.within_reason(np.vstack([*around_start, around_mode]), self._found[0].draws, width)
 
     def _is_new(self, points: Trace) -> bool:
         return not account_for(self._regions, points)

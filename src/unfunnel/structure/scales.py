@@ -7,7 +7,7 @@ depend on `t`, so one gradient reads `a(t)` for all of them, and it vanishes in 
 import numpy as np
 
 from unfunnel.arrays import Floats, Integers
-from unfunnel.maps.layer import Probe
+from unfunnel.structure.probing import Probe, moved
 
 #: So deep in a neck that even the root of a scale is lost in round-off.
 NECK = -60.0
@@ -15,14 +15,6 @@ NECK = -60.0
 _VANISHED, _UNREADABLE = 1e-4, 1e-100
 # The test of a scale moves it by the first amount and its children by the second, and allows this error.
 _SCALE_MOVE, _CHILD_MOVE, _TOLERANCE = 0.3, 0.01, 1e-3
-
-
-def moved(base: Floats, coordinates: Integers | list[int] | int, values: Floats | float) -> Floats:
-    """Copies of `base`, each with one coordinate set to one value."""
-    places, numbers = np.broadcast_arrays(np.atleast_1d(coordinates), values)
-    points = np.tile(base, (len(places), 1))
-    points[np.arange(len(places)), places.astype(int)] = numbers
-    return points
 
 
 def children_of(probe: Probe, base: Floats, suspects: list[int]) -> tuple[Floats, dict[int, Integers]]:

@@ -13,7 +13,7 @@ from numpy.polynomial.chebyshev import chebpts1
 from scipy.special import expit
 
 from unfunnel.arrays import Floats
-from unfunnel.maps.block.tape import EXP, KNOTS, LOGISTIC, Tape
+from unfunnel.structure.tape import EXP, KNOTS, LOGISTIC, Tape
 
 #: From rows of positions to rows of outputs, in units in which 1 is large.
 Function = Callable[[Floats], Floats]

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.polynomial.chebyshev import chebpts1, chebvander
 
 from unfunnel.arrays import Floats, Integers
-from unfunnel.maps.block.polynomials import (
+from unfunnel.structure.polynomials import (
     Function,
     Product,
     Span,
@@ -16,10 +16,9 @@ from unfunnel.maps.block.polynomials import (
     tabulated,
     values_of,
 )
-from unfunnel.maps.block.scales import moved
-from unfunnel.maps.block.sparsity import find_entries
-from unfunnel.maps.block.split import Split
-from unfunnel.maps.layer import Probe
+from unfunnel.structure.probing import Probe, moved
+from unfunnel.structure.sparsity import find_entries
+from unfunnel.structure.split import Split
 
 # The relative error that a Hessian's step may bring. A ridge's precision can be about this small.
 _CURVATURE_ERROR = 1e-4

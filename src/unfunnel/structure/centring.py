@@ -7,14 +7,14 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from unfunnel.arrays import Floats, Integers
-from unfunnel.maps.block.links import Family, families_of, find_links
-from unfunnel.maps.block.polynomials import Polynomial, interpolate, node_of
-from unfunnel.maps.block.scales import NECK, children_of, is_scale, moved, without_correlations
-from unfunnel.maps.block.sparsity import find_entries
 from unfunnel.maps.block.tables import LINK
-from unfunnel.maps.block.tape import EXP, KNOTS, ONE, ROOT, Tape
-from unfunnel.maps.layer import Probe
 from unfunnel.maps.sample import Sample
+from unfunnel.structure.links import Family, families_of, find_links
+from unfunnel.structure.polynomials import Polynomial, interpolate, node_of
+from unfunnel.structure.probing import Probe, moved
+from unfunnel.structure.scales import NECK, children_of, is_scale, without_correlations
+from unfunnel.structure.sparsity import find_entries
+from unfunnel.structure.tape import EXP, KNOTS, ONE, ROOT, Tape
 
 # Each suspect costs a gradient or three.
 _MOST_SUSPECTS = 400

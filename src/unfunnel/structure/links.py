@@ -10,9 +10,9 @@ from typing import NamedTuple
 import numpy as np
 
 from unfunnel.arrays import Floats, Integers
-from unfunnel.maps.block.polynomials import regress
-from unfunnel.maps.block.scales import NECK, moved
-from unfunnel.maps.layer import Probe
+from unfunnel.structure.polynomials import regress
+from unfunnel.structure.probing import Probe, moved
+from unfunnel.structure.scales import NECK
 
 # A regression must have this many members to spare, or its fitting exactly would prove nothing.
 _SPARE = 2

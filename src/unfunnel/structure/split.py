@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from unfunnel.arrays import Floats, Integers
-from unfunnel.maps.layer import Probe
+from unfunnel.structure.probing import Probe
 
 # The draws whose offsets from the centre are probed, each to both sides.
 _DRAWS = 4
