@@ -22,5 +22,7 @@ def build() -> pm.Model:
         base, advantage = pm.Normal("base", 0, 1), pm.Normal("advantage", 0, 0.5)
         at_home = base + advantage + attack[period, home] - defence[period, away]
         pm.Poisson("scored", pm.math.exp(at_home), observed=scored)
-        pm.Poisson("conceded", pm.math.exp(base + attack[period, away] - defence[period, home]), observed=conceded)
+        pm.Poisson(
+            "conceded", pm.math.exp(base + attack[period, away] - defence[period, home]), observed=conceded
+        )
     return model

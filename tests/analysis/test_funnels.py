@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pytest
 from analysis.results import finding, foreign_result, kinds
@@ -50,7 +52,7 @@ def test_classical_nuts_is_told_of_the_neck_even_with_no_divergence(acceptance):
     fit["sample_stats"]["diverging"][:] = False
     fit["unconstrained"] = fit["unconstrained"].to_dataset().isel(divergence=slice(0))
     funnel = finding(uf.diagnose(fit), "funnel")
-    assert "neck was not reached" in funnel.message and not funnel.ok
+    assert re.search("neck was not reached|do not show that its neck", funnel.message) and not funnel.ok
     assert "theta = mu + tau * theta_raw" in funnel.message
 
 

@@ -18,6 +18,7 @@ from unfunnel.maps.map import Map, read_map
 
 DIM = 7
 EXAMPLES = [*full_map(DIM).layers, random_block(0, DIM), random_block(1, DIM, constrained=False)]
+EXAMPLES += [random_block(2, DIM, False, 0.8, frozen=True), random_block(3, DIM, False, rotated=True)]
 
 
 @pytest.fixture(params=EXAMPLES, ids=lambda layer: layer.name)

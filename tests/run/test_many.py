@@ -86,8 +86,7 @@ def test_an_earlier_draw_with_no_density_gives_way():
 def test_tuning_of_another_model_or_method_is_refused():
     earlier = uf.sample(simplex(), 20, seed=1)
     for model, options, message in [
-        (uf.targets.funnel(4), {}, "3 unconstrained coordinates and the model has 4"),
-        (uf.targets.funnel(3), {}, "where the model has `y`"),
+        (uf.targets.funnel(3), {}, "of another model: only the (fit|model) has the parameter"),
         (simplex(), {"method": uf.NUTS()}, "Leave out `method`"),
     ]:
         with pytest.raises(uf.UnfunnelError, match=message):

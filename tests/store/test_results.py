@@ -54,7 +54,7 @@ def test_each_version_opens_whole(version):
 def test_each_version_serves_as_tuning(version, seed):
     earlier = uf.load(VERSION_1.with_name(f"version_{version}") / "schools.nc")
     fit = uf.sample(uf.targets.eight_schools(), tuning=earlier, seed=seed)
-    assert json.loads(fit.attrs["stages"])[0]["name"] == "recheck"
+    assert "recheck" in [stage["name"] for stage in json.loads(fit.attrs["stages"])]
     assert float((fit.posterior.tau < 0.5).mean()) == pytest.approx(0.101, abs=0.03)
 
 

@@ -60,7 +60,7 @@ class ExactEngine:
 
 def stages(engine, length=None, earlier=None, **options):
     warmup = Warmup(engine, length, **options)
-    warmup.run(earlier)
+    warmup.run(None, earlier)
     return [(stage.name, stage.transitions) for stage in warmup.stages]
 
 

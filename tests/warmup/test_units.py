@@ -100,7 +100,8 @@ def test_heights_known_only_to_a_band_start_from_a_wide_scale(unit, seed):
         model {
           mu ~ normal(1500 * unit, 500 * unit); sigma ~ normal(0, 200 * unit);
           for (n in 1:100)
-            target += log_diff_exp(normal_lcdf(low[n] + 50 * unit | mu, sigma), normal_lcdf(low[n] | mu, sigma));
+            target += log_diff_exp(normal_lcdf(low[n] + 50 * unit | mu, sigma),
+                                   normal_lcdf(low[n] | mu, sigma));
         }"""
     fit = uf.sample(uf.from_stan(code=code, data={"low": heights // 50 * 50 * unit, "unit": unit}), seed=seed)
     assert uf.diagnose(fit).ok

@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from unfunnel.arrays import Floats
+from unfunnel.arrays import Floats, Integers
 from unfunnel.jit import hot
 from unfunnel.kernel.linking import Code
 from unfunnel.kernel.transform import Whitened
@@ -99,6 +99,17 @@ class Affine(Layer):
                 yield cls.along(scaled, basis[order[:rank]], stretch[order[:rank]])
             if not rank or abs(np.log(stretch[order[rank - 1]])) < np.log(_CLEAR_STRETCH):
                 return
+
+    def resized(self, sources: Integers) -> Self:
+        # A new coordinate is likely to be of a kind with the one before it.
+        like = np.maximum.accumulate(np.where(sources >= 0, np.arange(len(sources)), 0))
+        basis = self.basis[:, sources] * (sources >= 0)
+        return type(self)(
+            self.centre[sources[like]],
+            self.scale[sources[like]],
+            np.linalg.qr(basis.T)[0].T,
+            self.stretch[: len(sources)],
+        )
 
     def code(self) -> Code:
         arrays = self.centre, self.scale, self.basis, self.stretch

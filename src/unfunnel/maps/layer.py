@@ -1,15 +1,17 @@
 """What every kind of layer provides. Nothing outside a kind's own files names it."""
 
+import threading
+import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
-from unfunnel.arrays import Floats
+from unfunnel.arrays import Floats, Integers
 from unfunnel.cores import in_pieces
-from unfunnel.kernel.linking import Code, link
+from unfunnel.kernel.linking import Code, Linked, link
 from unfunnel.kernel.transform import Whitened, through_layer
 from unfunnel.maps.sample import Sample
 from unfunnel.structure.probing import Probe
@@ -20,6 +22,7 @@ Stored = dict[str, tuple[tuple[str, ...], NDArray[Any]]]
 REAL_SIZE = 2.0
 # Nanoseconds of work that repay handing it to another thread.
 _COST_A_THREAD = 300_000
+_thread = threading.local()
 
 
 class Problem(NamedTuple):
@@ -115,6 +118,11 @@ class Layer(ABC):
     def fit(cls, problem: Problem) -> Iterator[Self]:
         """Any number of candidates, the simplest first."""
 
+    def resized(self, sources: Integers) -> Self | None:
+        """The layer for a model whose coordinates were these of its own, with −1 for new ones, if it can
+        be."""
+        return None
+
     def funnels(self, positions: Floats) -> list[Funnel]:
         """The funnels of real size that a searched layer straightens over these rows, the largest first."""
         return []
@@ -123,15 +131,22 @@ class Layer(ABC):
         """What else it found that a user should hear of."""
         return None
 
+    def linked(self) -> Linked:
+        """Its code with this thread's working memory, which takes longer to set up than a small step does."""
+        mine = vars(_thread).setdefault("linked", weakref.WeakKeyDictionary())
+        if self not in mine:
+            mine[self] = link([self.code()])
+        return cast(Linked, mine[self])
+
     def whiten(self, positions: Floats, gradients: Floats) -> Whitened:
         def through(rows: slice) -> Whitened:
-            return through_layer(link([self.code()]), positions[rows], gradients[rows])
+            return through_layer(self.linked(), positions[rows], gradients[rows])
 
         first, *others = in_pieces(through, len(positions), len(positions) * self.cost / _COST_A_THREAD)
         return Whitened(*map(np.concatenate, zip(first, *others, strict=True))) if others else first
 
     def unwhiten(self, whitened: Floats) -> Floats:
-        return through_layer(link([self.code()]), whitened, None).positions
+        return through_layer(self.linked(), whitened, None).positions
 
 
 class Arrays:
@@ -173,6 +188,13 @@ def stored_table(prefix: str, table: np.ndarray) -> Stored:
     return {
         f"{prefix}_{name}": ((prefix,), np.ascontiguousarray(table[name])) for name in table.dtype.names or ()
     }
+
+
+def places_in(sources: Integers, dim: int) -> Integers:
+    """Where each of `dim` coordinates stands among `sources`, or −1. One more, for the index −1, is −1."""
+    places = np.full(dim + 1, -1)
+    places[sources], places[-1] = np.arange(len(sources)), -1
+    return places
 
 
 def require(sound: Any, name: str) -> None:

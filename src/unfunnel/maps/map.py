@@ -11,7 +11,7 @@ import unfunnel.maps.funnels.layer
 import unfunnel.maps.shapes.layer  # noqa: F401
 from unfunnel.arrays import Floats
 from unfunnel.errors import InputError
-from unfunnel.kernel.linking import Linked, link
+from unfunnel.kernel.linking import Linked
 from unfunnel.kernel.transform import Whitened
 from unfunnel.maps.affine import Affine
 from unfunnel.maps.layer import KINDS, Arrays, Layer, Stored
@@ -53,7 +53,8 @@ class Map(NamedTuple):
         return next((layer for layer in self.layers if isinstance(layer, kind)), None)
 
     def linked(self) -> Linked:
-        return link([layer.code() for layer in self.layers])
+        each = [layer.linked() for layer in self.layers]
+        return Linked(np.array([one.table[0] for one in each], np.int64).reshape(-1, 2), each)
 
     def whiten(self, positions: Floats, gradients: Floats) -> Whitened:
         """Rows of model positions and gradients, in whitened coordinates."""

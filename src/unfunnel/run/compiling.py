@@ -15,6 +15,7 @@ from unfunnel.jit import is_cached
 from unfunnel.kernel.transition import run_transitions
 from unfunnel.maps.layer import KINDS, Layer, Problem
 from unfunnel.maps.sample import Sample
+from unfunnel.structure.sparsity import find_entries
 
 _DRAWS, _CHILDREN, _SHAPE = 400, 8, 3.0
 
@@ -35,6 +36,12 @@ def example_problem() -> Problem:
 
 
 def compile_kinds(kinds: Iterable[type[Layer]]) -> None:
+    # The example's precision is diagonal, and so does not need this.
+    find_entries(
+        lambda rows: rows.cumsum(axis=1) + rows[:, ::-1].cumsum(axis=1)[:, ::-1],
+        4 * _CHILDREN,
+        np.random.default_rng(0),
+    )
     for kind in kinds:
         problem = example_problem()
         with np.errstate(all="ignore"):

@@ -60,6 +60,8 @@ class LockstepSampler:
 
     def warm_up(self, start: Start) -> State:
         model, settings, earlier = self.model, self.settings, start.earlier_map
+        # The block of an earlier fit is read anew, which this engine does not do, so only its draws serve.
+        earlier = earlier if start.earlier_draws is None else None
         for layer in earlier.layers if earlier else ():
             if not isinstance(layer, KINDS):
                 raise InputError(
@@ -74,7 +76,7 @@ class LockstepSampler:
             ensemble = DeviceEnsemble(model, self.chains, starts, optimiser, settings.seed, self._tick)
             reused = earlier is not None and ensemble.begin_under(earlier, _stacked(start.sites))
             warmup = Warmup(ensemble, settings.warmup, gradient_seconds=settings.gradient_seconds)
-            warmup.run(start.earlier_divergence if reused else None)
+            warmup.run(None, start.earlier_divergence if reused else None)
         self._orbit = ensemble.tuner.exact_orbit()
         self._backlog.counts -= ensemble.to_discard
         notes = ensemble.round_off.notes() + warmup.notes

@@ -18,7 +18,8 @@ from unfunnel.warmup.modes.hidden import FEWEST_DRAWS, Experience, hidden_mass_n
 from unfunnel.warmup.modes.hopping import Hop
 from unfunnel.warmup.modes.scouting import Scouts
 from unfunnel.warmup.modes.search import Search
-from unfunnel.warmup.schedule import Tuning, warm_up
+from unfunnel.warmup.schedule import Tuning, block_search, warm_up
+from unfunnel.warmup.survey import Hints
 
 
 class NativeSampler:
@@ -36,17 +37,20 @@ class NativeSampler:
 
     def warm_up(self, start: Start) -> State:
         model, settings = self.model, self.settings
-        sites, states, earlier_map, self.rounds.gradients, earlier_divergence = start
+        sites, states, self.rounds.gradients = start.sites, start.random_states, start.gradients
+        hints = Hints(
+            start.earlier_map, start.earlier_divergence, start.earlier_draws, start.earlier_hyperparameters
+        )
+        blocks = block_search(model, hints, settings.gradient_seconds)
 
         def first(runner: Runner) -> Tuning:
-            method, length, seconds = settings.method, settings.warmup, settings.gradient_seconds
-            earlier = earlier_map, earlier_divergence
-            return warm_up(model, runner, sites, states, method, length, *earlier, seconds)
+            choices = settings.method, settings.warmup
+            return warm_up(model, runner, sites, states, *choices, hints, blocks, settings.gradient_seconds)
 
         if settings.searches:
             # An earlier fit has been searched already, and a refit is meant to be cheap.
             starts = settings.starts or (0 if settings.tuning else None)
-            search = Search(self._scouts(0, self.rounds), len(sites), settings.warmup, starts)
+            search = Search(self._scouts(0, self.rounds), len(sites), settings.warmup, starts, blocks)
             tuning, modes, labels = search.run(first)
         else:
             tuning, modes, labels = first(self.rounds), [], []

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from unfunnel.arrays import Floats
 from unfunnel.maps.map import Map
 from unfunnel.store.collector import Digest
 from unfunnel.warmup.modes.hopping import Mode
@@ -27,6 +28,10 @@ class Start(NamedTuple):
     gradients: int
     #: The Fisher divergence that `earlier_map` had on its own draws.
     earlier_divergence: float = 0.0
+    #: If the earlier fit had a block, some of its draws and its hyperparameters. The map then lacks that
+    #: block.
+    earlier_draws: Floats | None = None
+    earlier_hyperparameters: Sequence[int] = ()
 
 
 def tuning_without_chains(

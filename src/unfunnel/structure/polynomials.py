@@ -66,12 +66,15 @@ class Atom(NamedTuple):
         return tape.product(*factors)
 
 
-#: Quadratics in a parameter that is real, positive, bounded, or a correlation with its complement's root.
+#: Quadratics in a parameter that is real, positive, bounded, a correlation with its complement's root (on
+#: two scales), or a variance.
 _FAMILIES = (
     [Atom(power=power) for power in range(3)],
     [Atom(rate=rate) for rate in range(-2, 3)],
     [Atom(), Atom(steepness=1, degree=1), Atom(steepness=1, degree=2)],
     [Atom(), *(Atom(rate, 0, -2, degree) for rate in (0, 1) for degree in (1, 2))],
+    [Atom(), *(Atom(rate, 0, -1, degree) for rate in (0, 0.5) for degree in (1, 2))],
+    [Atom(rate=rate / 2) for rate in range(-2, 3)],
 )
 
 #: Pairs of a coordinate and an atom of it.

@@ -1,11 +1,14 @@
 """A quadratic stand-in for all of the density but the prior of non-centred children."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 from numpy.polynomial.chebyshev import chebpts1, chebvander
+from scipy import sparse
 
 from unfunnel.arrays import Floats, Integers
+from unfunnel.structure.colouring import Colouring, coloured
 from unfunnel.structure.polynomials import (
     Function,
     Product,
@@ -16,18 +19,20 @@ from unfunnel.structure.polynomials import (
     tabulated,
     values_of,
 )
-from unfunnel.structure.probing import Probe, moved
-from unfunnel.structure.sparsity import find_entries
+from unfunnel.structure.probing import NoStructure, Probe, moved
+from unfunnel.structure.sparsity import Multiply, find_entries, symmetric
 from unfunnel.structure.split import Split
 
-# The relative error that a Hessian's step may bring. A ridge's precision can be about this small.
-_CURVATURE_ERROR = 1e-4
-# A shorter step, in standard deviations, would show round-off as entries.
-_SHORTEST_STEP = 1e-3
-# The most gradients that one stand-in may take, which is about those of a whole run under a good map.
-_MOST_PROBES = 20_000
 #: With a misfit under this the latent coordinates are normal, and a stand-in from any centre is the same.
 NORMAL = 0.01
+# The relative error that a Hessian's step may bring, and the shortest step, in widths, that round-off allows.
+_CURVATURE_ERROR, _SHORTEST_STEP = 1e-7, 1e-6
+# The most gradients that one stand-in may take, which is about those of a whole run under a good map.
+_MOST_PROBES = 20_000
+# Curvature is averaged over as many draws as this many probes pay for, up to the second number.
+_AVERAGING_PROBES, _MOST_AVERAGED = 300, 16
+# Where that is none, it is read anew only if its error is this share of the misfit that would remain.
+_STALE_SHARE = 0.2
 # A hyperparameter with no simple effect on them, such as a length scale, is tabulated over this many sds.
 _SPAN = 4.0
 # A span shrinks by these factors until the last term of its polynomial is this share of the first.
@@ -36,10 +41,11 @@ _SHRINKING, _TABLE_ERROR = 0.75 ** np.arange(8), 3e-4
 _GRID_SIDES, _MOST_GRID_POINTS = range(3, 15), 36
 
 
-class Surrogate(NamedTuple):
+class Quadratic(NamedTuple):
     """The gradient `Σ productᵣ(t) (slopesᵣ − Dᵣ (w − centre))`, with a row of `curvatures` for each `Dᵣ`.
 
-    `rows` and `columns` are coordinates, and so are the columns of `slopes`.
+    `rows` and `columns` are coordinates, and so are the columns of `slopes`. The product at `main` has the
+    most entries, and is taken for the likelihood's.
     """
 
     products: list[Product]
@@ -48,13 +54,29 @@ class Surrogate(NamedTuple):
     curvatures: Floats
     slopes: Floats
     centre: Floats
+    main: int
+
+    @property
+    def latents(self) -> Integers:
+        return np.sort(self.rows[self.rows == self.columns])
 
     @property
     def tabulated(self) -> list[int]:
         return sorted({each for product in self.products for each, atom in product if atom.span})
 
+    def matrix(self, product: int) -> sparse.csr_array:
+        kept = self.curvatures[product] != 0
+        return symmetric(
+            self.rows[kept], self.columns[kept], self.curvatures[product, kept], len(self.centre)
+        )
 
-class Site(NamedTuple):
+    def gradients(self, points: Floats) -> Floats:
+        values, offsets = values_of(self.products, points), points - self.centre
+        pulls = (values[:, [each]] * (offsets @ self.matrix(each)) for each in range(len(self.products)))
+        return np.asarray(values @ self.slopes - sum(pulls))
+
+
+class Place(NamedTuple):
     """Where to probe, and a guess at each coordinate's scale under the stand-in and in the posterior."""
 
     centre: Floats
@@ -62,54 +84,90 @@ class Site(NamedTuple):
     spreads: Floats
 
 
-def find_surrogate(
-    force: Probe, site: Site, candidates: Integers, split: Split, rng: np.random.Generator
-) -> Surrogate | None:
-    """None if the Hessian is too full, or the model has no density where it is probed.
+class _Gauge(NamedTuple):
+    """Reads the latent coordinates' gradient and Hessian, in units of their widths."""
 
-    The `candidates` that the split does not hold are latent. So is a hyperparameter whose effect is not
-    simple and cannot be tabulated: the others then follow it in a straight line.
-    """
-    latents = np.setdiff1d(candidates, split.hyperparameters)
-    centre, widths = site.centre, site.widths[latents]
-    step = float(np.clip(_CURVATURE_ERROR / np.sqrt(split.misfit / len(latents)), _SHORTEST_STEP, 1))
+    force: Probe
+    latents: Integers
+    widths: Floats
+    step: float
 
-    def read(points: Floats) -> Floats:
-        return force(points)[:, latents] * widths
+    @classmethod
+    def of(cls, force: Probe, latents: Integers, place: Place, misfit: float) -> "_Gauge":
+        step = np.clip(_CURVATURE_ERROR / np.sqrt(misfit / len(latents)), _SHORTEST_STEP, 1)
+        return cls(force, latents, place.widths[latents], float(step))
 
-    def around(point: Floats, vectors: Floats) -> tuple[Floats, Floats]:
-        """The gradient at a point, and the Hessian's products there, in units of the widths."""
-        points = np.tile(point, (len(vectors) + 1, 1))
-        points[1:, latents] += step * widths * vectors
-        gradients = read(points)
-        return gradients[0], (gradients[0] - gradients[1:]) / step
+    def gradients(self, points: Floats) -> Floats:
+        return self.force(points)[:, self.latents] * self.widths
 
+    def hessian(self, point: Floats, gradient: Floats) -> Multiply:
+        def multiply(vectors: Floats) -> Floats:
+            points = np.tile(point, (len(vectors), 1))
+            points[:, self.latents] += self.step * self.widths * vectors
+            return (gradient - self.gradients(points)) / self.step
+
+        return multiply
+
+    def read(self, colouring: Colouring, points: Floats) -> Floats:
+        """The entries at each point."""
+        hessians = map(self.hessian, points, self.gradients(points))
+        return np.array([colouring.read(hessian) for hessian in hessians])
+
+
+def find_quadratic(
+    force: Probe, place: Place, candidates: Integers, split: Split, rng: np.random.Generator
+) -> Quadratic:
+    """The `candidates` that the split does not hold are latent. So is a hyperparameter whose effect is not
+    simple and cannot be tabulated: the others then follow it in a straight line."""
+    latents, centre = np.setdiff1d(candidates, split.hyperparameters), place.centre
+    gauge = _Gauge.of(force, latents, place, split.misfit)
     # One gradient off the centre holds every product that the Hessian does.
     anchor = centre.copy()
-    anchor[latents] += widths * rng.standard_normal(len(latents))
-    sketch = interpolate(read, anchor, split.hyperparameters, rng)
+    anchor[latents] += gauge.widths * rng.standard_normal(len(latents))
+    sketch = interpolate(gauge.gradients, anchor, split.hyperparameters, rng)
     count = max((side for side in _GRID_SIDES if side ** len(sketch.rough) <= _MOST_GRID_POINTS), default=0)
     if sketch.rough and not (count and split.misfit < NORMAL):
         simple = [each for each in split.hyperparameters if each not in sketch.rough]
-        return find_surrogate(force, site, candidates, Split(simple, np.inf), rng)
-    spans = {each: _span(read, anchor, each, site.spreads[each], count) for each in sketch.rough}
+        return find_quadratic(force, place, candidates, Split(simple, np.inf), rng)
+    if not (sketch.products and np.isfinite(sketch.coefficients).all()):
+        raise NoStructure("the model has no density at some of the points that were probed")
+    spans = {each: _span(gauge.gradients, anchor, each, place.spreads[each], count) for each in sketch.rough}
     products, points = tabulated(sketch.products, design(sketch.products, centre, rng), spans, count)
-    entries = find_entries(lambda vectors: around(centre, vectors)[1], len(latents), rng)
-    if not (entries and products) or len(points) * len(entries.vectors) > _MOST_PROBES:
-        return None
-    readings = (around(point, entries.vectors) for point in points)
-    outputs = np.array([np.concatenate([slopes, entries.read(each)]) for slopes, each in readings])
-    if not np.isfinite(outputs).all():
-        return None
-    found = regress(values_of(products, points), outputs)[0]
-    held = np.resize(sketch.coefficients != 0, (len(products), len(latents)))
-    rows, columns = entries.rows, entries.columns
-    curvatures = (
-        found[:, len(latents) :] * (held[:, rows] & held[:, columns]) / (widths[rows] * widths[columns])
-    )
-    slopes = np.zeros((len(found), len(centre)))
-    slopes[:, latents] = found[:, : len(latents)] * held / widths
-    return Surrogate(products, latents[rows], latents[columns], curvatures, slopes, centre)
+    values, at_centre = values_of(products, points), values_of(products, centre[None])[0]
+    hessian = gauge.hessian(centre, gauge.gradients(centre[None])[0])
+    rows, columns, whole = find_entries(hessian, len(latents), rng)
+    touched = np.resize(sketch.coefficients != 0, (len(products), len(latents)))
+    held = touched[:, rows] & touched[:, columns]
+    # The main product is what the others leave of the whole, so only their entries need reading again.
+    never_zero = [not any(atom.power for _, atom in product) for product in products]
+    main = int(np.argmax((2 * held.sum(axis=1) + [not each for each in products]) * never_zero))
+    others = np.arange(len(products)) != main
+    again = np.flatnonzero(held[others].any(axis=0))
+    curvatures = np.zeros(held.shape)
+    if len(again):
+        colouring = coloured(rows[again], columns[again], len(latents))
+        if len(points) * colouring.n_colours > _AVERAGING_PROBES:
+            # A prior touches every row of a dense likelihood, and has few entries of its own.
+            there, ratio = (
+                gauge.hessian(points[0], gauge.gradients(points[:1])[0]),
+                values[0, main] / at_centre[main],
+            )
+            own = find_entries(lambda vectors: there(vectors) - ratio * hessian(vectors), len(latents), rng)
+            again = again[
+                np.isin(rows[again] * len(latents) + columns[again], own.rows * len(latents) + own.columns)
+            ]
+            colouring = coloured(rows[again], columns[again], len(latents))
+        if len(points) * colouring.n_colours > _MOST_PROBES:
+            raise NoStructure(f"reading how its precision changes would take over {_MOST_PROBES:,} gradients")
+        curvatures[:, again] = regress(values, gauge.read(colouring, points))[0] * held[:, again]
+    curvatures[main] = regress(
+        at_centre[None, [main]], (whole - at_centre[others] @ curvatures[others])[None]
+    )[0]
+    curvatures[main] *= held[main]
+    slopes = np.zeros((len(products), len(centre)))
+    slopes[:, latents] = regress(values, gauge.gradients(points))[0] * touched / gauge.widths
+    curvatures /= gauge.widths[rows] * gauge.widths[columns]
+    return Quadratic(products, latents[rows], latents[columns], curvatures, slopes, centre, main)
 
 
 def _span(read: Function, anchor: Floats, coordinate: int, spread: float, count: int) -> Span:
@@ -123,8 +181,62 @@ def _span(read: Function, anchor: Floats, coordinate: int, spread: float, count:
     return Span(anchor[coordinate], reach)
 
 
-def loaded(surrogate: Surrogate, share: float) -> Surrogate:
+def curvature_reader(
+    quadratic: Quadratic, misfit: float
+) -> Callable[[Probe, Quadratic, Place, Floats], Quadratic]:
+    """A function that reads the likelihood's curvature anew, around a place and with these draws' offsets.
+
+    Where it is not normal and a level has few rows, the curvature at the centre is not the mean one.
+    """
+    latents = quadratic.latents
+    rows, columns = np.searchsorted(latents, quadratic.rows), np.searchsorted(latents, quadratic.columns)
+    colouring = coloured(rows, columns, len(latents))
+    pairs = min(_AVERAGING_PROBES // (colouring.n_colours + 1), _MOST_AVERAGED) // 2
+
+    def read(force: Probe, old: Quadratic, place: Place, offsets: Floats) -> Quadratic:
+        some = offsets[np.linspace(0, len(offsets) - 1, pairs, endpoint=False).astype(int)]
+        points = np.tile(place.centre, (max(2 * pairs, 1), 1))
+        points[: 2 * pairs, latents] += np.vstack([some, -some])[:, latents]
+        gauge, new = _Gauge.of(force, latents, place, np.inf), recentred(old, place.centre)
+        if not pairs and _staleness(gauge, new) < _STALE_SHARE * misfit:
+            return new
+        whole = gauge.read(colouring, points).mean(axis=0) / (gauge.widths[rows] * gauge.widths[columns])
+        values, curvatures = values_of(old.products, place.centre[None])[0], old.curvatures.copy()
+        curvatures[old.main] += (whole - values @ curvatures) / values[old.main] * (curvatures[old.main] != 0)
+        return new._replace(curvatures=curvatures) if np.isfinite(whole).all() else new
+
+    return read
+
+
+def _staleness(gauge: _Gauge, quadratic: Quadratic) -> float:
+    """About what the stand-in's curvature at its centre adds to the Fisher divergence, from one product."""
+    signs, centre = np.sign(np.cos(np.arange(len(gauge.latents)) ** 2)), quadratic.centre
+    points = np.array([centre, centre])
+    points[1, gauge.latents] += gauge.widths * signs
+    expected = np.subtract(*quadratic.gradients(points))[gauge.latents] * gauge.widths
+    return float(
+        np.square(gauge.hessian(centre, gauge.gradients(centre[None])[0])(signs[None]) - expected).sum()
+    )
+
+
+def recentred(quadratic: Quadratic, centre: Floats) -> Quadratic:
+    """The same function, written around another centre."""
+    pulls = [quadratic.matrix(each) @ (centre - quadratic.centre) for each in range(len(quadratic.products))]
+    return quadratic._replace(slopes=quadratic.slopes - pulls, centre=centre)
+
+
+def unbiased(quadratic: Quadratic, positions: Floats, forces: Floats) -> Quadratic:
+    """With the likelihood's slope set so that its mean gradient over these draws is the model's."""
+    latents, slopes = quadratic.latents, quadratic.slopes.copy()
+    errors = (forces - quadratic.gradients(positions))[:, latents].mean(axis=0)
+    slopes[quadratic.main, latents] += (
+        errors / values_of(quadratic.products, positions)[:, quadratic.main].mean()
+    )
+    return quadratic._replace(slopes=slopes) if np.isfinite(slopes).all() else quadratic
+
+
+def loaded(quadratic: Quadratic, share: float) -> Quadratic:
     """With a positive diagonal, grown by this share: a likelihood need not be concave."""
-    at_centre = values_of(surrogate.products, surrogate.centre[None])[0] @ surrogate.curvatures
-    factors = np.where(surrogate.rows == surrogate.columns, np.sign(at_centre) * (1 + share), 1.0)
-    return surrogate._replace(curvatures=surrogate.curvatures * factors)
+    at_centre = values_of(quadratic.products, quadratic.centre[None])[0] @ quadratic.curvatures
+    factors = np.where(quadratic.rows == quadratic.columns, np.sign(at_centre) * (1 + share), 1.0)
+    return quadratic._replace(curvatures=quadratic.curvatures * factors)

@@ -4,6 +4,8 @@ Such a child `u` reaches the likelihood only as `w = a(t) u`. With every child a
 depend on `t`, so one gradient reads `a(t)` for all of them, and it vanishes in the neck.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 
 from unfunnel.arrays import Floats, Integers
@@ -13,8 +15,55 @@ from unfunnel.structure.probing import Probe, moved
 NECK = -60.0
 # A gradient has vanished at this share of itself. Under the second number it is too near underflow to read.
 _VANISHED, _UNREADABLE = 1e-4, 1e-100
+# A gradient under this at the origin is zero by symmetry, as a correlation's is.
+_SYMMETRIC = 1e-10
+# Each suspect costs a gradient or three, and each scale about twenty.
+_FIRST_BATCH, _MOST_SUSPECTS = 8, 1000
 # The test of a scale moves it by the first amount and its children by the second, and allows this error.
 _SCALE_MOVE, _CHILD_MOVE, _TOLERANCE = 0.3, 0.01, 1e-3
+
+
+def in_batches(attempt: Callable[[list[int]], bool], suspects: Integers, n_sure: int) -> None:
+    """Try the first `n_sure` suspects, and then the others in growing batches for as long as any succeeds."""
+    if n_sure:
+        attempt(suspects[:n_sure].tolist())
+    first, count = n_sure, _FIRST_BATCH
+    while first < min(len(suspects), _MOST_SUSPECTS) and attempt(suspects[first : first + count].tolist()):
+        first, count = first + count, 2 * count
+
+
+def find_scales(
+    probe: Probe, medians: Floats, suspects: Integers, n_sure: int, rng: np.random.Generator
+) -> tuple[Floats, list[int]]:
+    """A position with the children at zero, and their scales."""
+    origin, tried = np.zeros(len(medians)), list[int]()
+
+    def has_children(batch: list[int]) -> bool:
+        gradient, parents = children_of(probe, origin, batch)
+        tried.extend(parents)
+        return any(is_scale(probe, origin, gradient, *each, rng) for each in list(parents.items())[:1])
+
+    in_batches(has_children, suspects, n_sure)
+    if not tried:
+        return medians, []
+    at_origin, found = children_of(probe, origin, tried)
+
+    def base_for(children: dict[int, Integers]) -> Floats:
+        # At the origin a child's gradient can be zero by chance, so the others move away from it.
+        base = np.where(np.abs(at_origin) < _SYMMETRIC, 0.0, medians)
+        for coordinates in children.values():
+            base[coordinates] = 0.0
+        # Under a small scale the likelihood would be lost beside the prior.
+        base[list(children)] = np.maximum(medians[list(children)], 0.0)
+        return base
+
+    if found := without_correlations(probe, origin, found):
+        base = base_for(found)
+        gradient, found = children_of(probe, base, list(found))
+        found = {
+            each: found[each] for each in found if is_scale(probe, base, gradient, each, found[each], rng)
+        }
+    return base_for(found), list(found)
 
 
 def children_of(probe: Probe, base: Floats, suspects: list[int]) -> tuple[Floats, dict[int, Integers]]:
@@ -25,9 +74,11 @@ def children_of(probe: Probe, base: Floats, suspects: list[int]) -> tuple[Floats
     vanished[np.arange(len(suspects)), suspects] = False
     found: dict[int, Integers] = {}
     taken = np.zeros(len(base), bool)
-    for row in np.argsort(-vanished.sum(axis=1), kind="stable")[: np.count_nonzero(vanished.any(axis=1))]:
-        # A child far from zero can still a sibling's gradient, by making their likelihood flat.
-        if not taken[suspects[row]]:
+    # A child far from zero can still others' gradients too, by making their likelihood flat. But it then
+    # disturbs the rest, which a scale leaves alone.
+    disturbed = (~vanished & (gradients[1:] != gradients[0])).sum(axis=1)
+    for row in np.argsort(disturbed, kind="stable"):
+        if vanished[row].any() and not taken[suspects[row]]:
             vanished[row, list(found)] = False
             found[suspects[row]] = np.flatnonzero(vanished[row])
             taken |= vanished[row]

@@ -1,5 +1,6 @@
 """Tell the latent coordinates from the hyperparameters that change their precision."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -11,10 +12,15 @@ from unfunnel.structure.probing import Probe
 _DRAWS = 4
 # A hyperparameter must remove this much of the misfit, and this share of it.
 _LEAST_GAIN, _LEAST_SHARE = 0.003, 0.03
+# A misfit under the first is round-off, and one that falls to the second share of itself has vanished.
+_LINEAR, _EXACTLY = 1e-14, 1e-6
 # The search ends when this many of the likeliest coordinates in a row have not.
 _PATIENCE = 4
 # More than this would take too many probes to model.
 _MOST_HYPERPARAMETERS = 48
+
+#: From the coordinates that are held to each coordinate's misfit.
+Misfits = Callable[[list[int]], Floats]
 
 
 class Split(NamedTuple):
@@ -24,17 +30,15 @@ class Split(NamedTuple):
     misfit: float
 
 
-def find_split(
-    force: Probe, centre: Floats, offsets: Floats, widths: Floats, suspects: Integers, known: list[int]
-) -> Split:
-    """Hold the least linear coordinates at the centre, and then release those whose holding does not help.
+def bends(force: Probe, centre: Floats, offsets: Floats, widths: Floats) -> Misfits:
+    """How far each gradient is from linear along these offsets, in mean square, with some coordinates held.
 
-    Two hyperparameters may help only together. An intercept is released, since holding it pushes the
-    others off the ridge that they share with it.
     `widths` are the coordinates' conditional standard deviations, and 0 for those that are left out.
     """
-    offsets = offsets[np.linspace(0, len(offsets) - 1, _DRAWS).astype(int)]
-    at_centre, tightness = force(centre[None]), (offsets.std(axis=0) / widths) ** 2
+    offsets, at_centre = (
+        offsets[np.linspace(0, len(offsets), _DRAWS, endpoint=False).astype(int)],
+        force(centre[None]),
+    )
 
     def misfits(held: list[int]) -> Floats:
         moves = offsets.copy()
@@ -44,6 +48,18 @@ def find_split(
         squares[held] = 0.0
         return np.nan_to_num(squares, nan=np.inf)
 
+    return misfits
+
+
+def find_split(
+    misfits: Misfits, offsets: Floats, widths: Floats, suspects: Integers, known: list[int]
+) -> Split:
+    """Hold the least linear coordinates at the centre, and then release those whose holding does not help.
+
+    Two hyperparameters may help only together. An intercept is released, since holding it pushes the
+    others off the ridge that they share with it.
+    """
+    tightness = (offsets.std(axis=0) / widths) ** 2
     held, present, idle = list(known), misfits(known), 0
     while (
         len(held) < _MOST_HYPERPARAMETERS
@@ -59,6 +75,20 @@ def find_split(
         others = [each for each in held if each != suspect]
         if not _gains(suspect, released := misfits(others), present):
             held, present = others, released
+    return _with_faint(misfits, suspects, held, present)
+
+
+def _with_faint(misfits: Misfits, suspects: Integers, held: list[int], present: Floats) -> Split:
+    """Also hold coordinates that hardly bend the others here, if that leaves those exactly linear.
+
+    A scale that is faint in one mode can be strong in another.
+    """
+    trial, found = list(held), present
+    while len(trial) < len(held) + _PATIENCE and np.count_nonzero(found > _LINEAR) > 2:
+        trial.append(int(suspects[found[suspects].argmax()]))
+        found = misfits(trial)
+        if np.count_nonzero(np.delete((present > _LINEAR) & (found < _EXACTLY * present), trial)) > 1:
+            held, present = list(trial), found
     return Split(held, float(present.sum()))
 
 

@@ -6,12 +6,14 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.interpolate import CubicSpline
 
-from unfunnel.arrays import Floats
+from unfunnel.arrays import Floats, Integers
 from unfunnel.jit import hot_and_short
 
 #: `first` and `second` are earlier nodes. `number` is a coordinate, a factor or a curve's row.
 NODE = np.dtype([("kind", np.uint32), ("first", np.uint32), ("second", np.uint32), ("number", np.float64)])
-CONSTANT, INPUT, ADD, MULTIPLY, EXP, LOGISTIC, ROOT, CURVE = NODE_KINDS = range(8)
+CONSTANT, INPUT, ADD, MULTIPLY, EXP, LOGISTIC, ROOT, CURVE, RECIPROCAL = NODE_KINDS = range(9)
+#: An entry of `B` off its diagonal. A link's column is complete before it is used.
+LINK = np.dtype([("row", np.uint32), ("column", np.uint32), ("node", np.uint32)])
 #: The node whose value is 1.
 ONE = 0
 #: A curve has a value and then a slope at each of the knots 0, 1, ..., and goes on straight past them.
@@ -47,6 +49,17 @@ class Tape:
         for node in sorted(nodes):
             result = node if result == ONE else self.node(MULTIPLY, result, node)
         return result
+
+    def products(self, lefts: NDArray[np.integer], rights: NDArray[np.integer]) -> Integers:
+        count = len(self._nodes)
+        pairs, labels = np.unique(lefts.astype(np.int64) * count + rights, return_inverse=True)
+        return np.array([self.product(*divmod(pair, count)) for pair in pairs.tolist()], np.int64)[labels]
+
+    def values_at(self, position: Floats) -> Floats:
+        values = np.zeros(len(self._nodes))
+        nodes, curves = self.arrays()
+        run(nodes.view(np.recarray), curves, position, values, np.zeros((len(values), 2)))
+        return values
 
     def sum(self, terms: list[tuple[float, int]]) -> int:
         """Of pairs of a coefficient and a node."""
@@ -85,6 +98,9 @@ def run(nodes: NDArray[np.void], curves: Floats, position: Floats, values: Float
         elif kind == ROOT:
             value = math.sqrt(max(first, _SMALLEST_SQUARE))
             by_first = 0.5 / value if first > _SMALLEST_SQUARE else 0.0
+        elif kind == RECIPROCAL:
+            value = 1 / first
+            by_first = -value * value
         elif kind == CURVE:
             value, by_first = _curve_at(curves, int(number), first)
         values[index], slopes[index, 0], slopes[index, 1] = value, by_first, by_second

@@ -8,8 +8,10 @@ import numpy as np
 
 from unfunnel.arrays import Floats
 from unfunnel.maps.affine import Affine
+from unfunnel.maps.block.layer import Block
 from unfunnel.maps.directions import directions
-from unfunnel.maps.layer import KINDS, Layer, Problem
+from unfunnel.maps.funnels.layer import Funnels
+from unfunnel.maps.layer import KINDS, Layer, Problem, places_in
 from unfunnel.maps.map import Map, map_of
 from unfunnel.maps.sample import Sample, scale_sample
 from unfunnel.structure.probing import Probe
@@ -86,6 +88,8 @@ class Chooser:
                 enough = max(_SMALL, _POOR_SHARE * present.dim)
             if best.divergence > enough:
                 best = self.best_of(refit.searched(kind, best), best)
+        if best.divergence > NEGLIGIBLE:
+            best = self.best_of(refit.bent_inside(best, search), best)
         return best
 
     def best_of(self, candidates: Iterable[Candidate], best: Candidate | None = None) -> Candidate:
@@ -133,6 +137,25 @@ class _Refit(NamedTuple):
                 self.inside[layer] = self.split.through(layer)
             if through := self.inside[layer]:
                 yield self.best(self._unsearched, through, (layer,))
+
+    def bent_inside(self, best: Candidate, search: bool) -> Iterator[Candidate]:
+        """The best map's block around funnels among its hyperparameters: the present ones, and with `search`
+        new."""
+        block, dim = best.map.layer(Block), best.map.dim
+        if not (block and Funnels in self.chooser.kinds and (inside := self.inside[block])):
+            return
+        found = [self.present.layer(Funnels)] if self.present.layer(Block) else []
+        chosen = np.setdiff1d(np.arange(dim), block.plan.latents)
+        if search and len(chosen) > 1:
+            draws = Sample(*(np.ascontiguousarray(part[:, chosen]) for part in inside.training))
+            within = best.map._replace(layers=tuple(each for each in best.map.layers if not each.searched))
+            problem = Problem(
+                draws, assess(within, inside.training).residuals, np.ones(len(chosen)), best.divergence
+            )
+            found += [each.resized(places_in(chosen, dim)[:-1]) for each in Funnels.fit(problem)]
+        for layer in filter(None, found):
+            if through := inside.through(layer):
+                yield self.best(self._unsearched, through, (layer, block))
 
     def searched(self, kind: type[Layer], best: Candidate) -> Iterator[Candidate]:
         """Rivals of the best map so far: one without its layer of this kind, and ones with a new layer."""

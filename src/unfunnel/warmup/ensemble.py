@@ -1,14 +1,15 @@
 """The native engine during warm-up: its chains, moved together."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
+from itertools import cycle
 from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from unfunnel.arrays import Floats, Integers
-from unfunnel.kernel.chain import NO_TUNING, Advance, Chain, Draws, move_to_map, place
+from unfunnel.kernel.chain import NO_TUNING, Advance, Chain, Draws, generator_at, move_to_map, place, state_of
 from unfunnel.kernel.orbit import Orbit
 from unfunnel.kernel.transition import StepTuning
 from unfunnel.maps.layer import KINDS, Layer
@@ -16,10 +17,11 @@ from unfunnel.maps.map import Map, diagonal_map, identity_map
 from unfunnel.models.contract import Model
 from unfunnel.warmup import orbits, settling
 from unfunnel.warmup.efficiency import Jumps, cost, measure_jumps, mixes_better
+from unfunnel.warmup.effort import effort_for
 from unfunnel.warmup.engine import STEP_POWER, Trace, scaled_window
 from unfunnel.warmup.health import is_drifting, refuse_runaway
 from unfunnel.warmup.methods import HMC, NUTS, classical_orbit
-from unfunnel.warmup.optimise import Optimise, Site
+from unfunnel.warmup.optimise import Optimise, Site, ceilings_over
 from unfunnel.warmup.probes import Evaluate
 from unfunnel.warmup.stages import FITS_WELL
 
@@ -39,8 +41,10 @@ _LAST_TRANSITIONS, _TRIAL_TRANSITIONS = 30, 80
 _POOR_COST = 60.0
 # The plain map's trees go no deeper on trial, which bounds what a lost trial costs.
 _DEEPEST_RIVAL = 8
-# Fewer probes than this are not worth a job of their own.
-_PROBES_A_JOB = 32
+# A hurried optimisation ends when a step gains less than this for each coordinate.
+_HURRIED_RISE = 0.01
+# Probes are shared among up to this many jobs, each with at least this many nanoseconds of work.
+_MOST_JOBS, _COST_A_JOB = 8, 300_000
 
 
 class Runner(Protocol):
@@ -71,6 +75,8 @@ class Ensemble:
         self.orbit = classical_orbit(method) if method else orbits.REFINED_NUTS
         self.chains: list[Chain] = []
         self._own_maps: list[Map] = []
+        #: What each chain's `Optimise` has returned so far.
+        self._peaks = [(site, np.ones(model.dim), state, False) for site, state in self._starts]
         self._recent: list[Draws] = []
         self._divergence, self._walled = math.inf, False
         self._given_step = method.step_size if method else None
@@ -89,13 +95,54 @@ class Ensemble:
             self.chains, self.map = chains, map
         return bool(self.chains)
 
+    def normal_draws(self, count: int) -> Floats:
+        """Rows of standard normals, from the first chain's random numbers."""
+        site, scale, state, finished = self._peaks[0]
+        rng = generator_at(state)
+        rows = rng.standard_normal((count, self.model.dim))
+        self._peaks[0] = site, scale, state_of(rng), finished
+        return rows
+
+    def begin_at(self, map: Map, draws: Trace, divergence: float) -> bool:
+        """Put the chains at these draws from a map, in place of their optima."""
+        sites, step = cycle(sites_of(draws)), min(divergence**-STEP_POWER, _LONGEST_STEP)
+        chains = [
+            chain_at(map, site, state, step)
+            for site, (_, _, state, _) in zip(sites, self._peaks, strict=False)
+        ]
+        if all(np.isfinite(chain.point).all() for chain in chains):
+            self.chains, self.map = chains, map
+        return self.map is map
+
+    def glance(self, hurried: bool) -> Site:
+        """The highest of the chains' optima. If `hurried`, only the first is optimised, and only roughly."""
+        if hurried:
+            self._optimise_some([0], None, _HURRIED_RISE * self.model.dim)
+            return self._peaks[0][0]
+        self._optimise_some(range(len(self._peaks)), ceilings_over(self.model, np.zeros((1, self.model.dim))))
+        site, scale, _, finished = max(self._peaks, key=lambda peak: peak[0].log_density[0])
+        if finished:
+            # A path that meets a ceiling below another's end is bound for a plateau, at great cost.
+            self._peaks = [each if each[-1] else (site, scale, each[2], True) for each in self._peaks]
+        self._optimise_some(range(len(self._peaks)))
+        return max(self._peaks, key=lambda peak: peak[0].log_density[0])[0]
+
+    def _optimise_some(self, chains: Iterable[int], *limits: Any) -> None:
+        """Those of these chains that have not finished."""
+        jobs = {
+            each: Optimise(*self._peaks[each][::2], *limits) for each in chains if not self._peaks[each][-1]
+        }
+        for chain, peak in zip(
+            jobs, self._runner.for_warm_up(list(jobs.values())) if jobs else (), strict=True
+        ):
+            self._peaks[chain] = peak
+
     def optimise(self) -> None:
         dim, unit = self.model.dim, self._has_unit_metric or not self._optimises
-        starts = [(site, np.ones(dim), state) for site, state in self._starts]
         if self._optimises:
-            starts = self._runner.for_warm_up([Optimise(*start) for start in self._starts])
+            self.glance(hurried=False)
         self.chains = []  # an earlier fit's map may have been tried
-        for site, scale, state in starts:
+        for site, scale, state, _ in self._peaks:
             self._own_maps.append(identity_map(dim) if unit else diagonal_map(site.position, scale))
             step = self._given_step or dim**-0.25 * (scale.min() if unit else 1.0)
             self.chains.append(chain_at(self._own_maps[-1], site, state, step))
@@ -153,8 +200,14 @@ class Ensemble:
         return lost
 
     def probe(self, positions: Floats) -> Floats:
-        pieces = np.array_split(positions, np.clip(len(positions) // _PROBES_A_JOB, 1, len(self.chains)))
-        return np.concatenate([each for _, each in self._runner.for_warm_up(list(map(Evaluate, pieces)))])
+        return self.evaluate(positions)[1]
+
+    def visit(self, positions: Floats) -> Trace:
+        log_densities, gradients = self.evaluate(positions)
+        return Trace(positions, gradients, log_densities)
+
+    def evaluate(self, rows: Floats, map: Map | None = None) -> tuple[Floats, Floats]:
+        return evaluate_in_jobs(self._runner.for_warm_up, self.model, rows, map)
 
     def freeze(self, count: int | None, plain: Map | None) -> None:
         """A small divergence on warm-up draws is not efficiency, so in doubt a trial decides."""
@@ -228,6 +281,16 @@ class Ensemble:
         self.chains = [chain._replace(step_size=step) for chain in self.chains]
 
 
+def evaluate_in_jobs(
+    run: Callable[[Sequence[Any]], list[Any]], model: Model, rows: Floats, map: Map | None = None
+) -> tuple[Floats, Floats]:
+    """What one `Evaluate` would return, with the rows shared among the cores."""
+    cost = len(rows) * (effort_for(model).gradient_cost + (map.cost if map else 0.0))
+    pieces = np.array_split(rows, int(np.clip(cost / _COST_A_JOB, 1, min(_MOST_JOBS, max(len(rows), 1)))))
+    log_densities, gradients = zip(*run([Evaluate(piece, map) for piece in pieces]), strict=True)
+    return np.concatenate(log_densities), np.concatenate(gradients)
+
+
 def _caught_up(chain: Chain, draws: Draws, tuning: StepTuning) -> Chain:
     """Tuning lengthens a step only slowly, and a new map can leave it far too short.
 
@@ -244,6 +307,10 @@ def chain_at(map: Map, site: Site, state: NDArray[np.uint64], step: float) -> Ch
     return Chain(
         place(map, site.position[None], site.gradient[None], site.log_density)[0], state, float(step), 0
     )
+
+
+def sites_of(rows: Trace) -> list[Site]:
+    return [Site(np.array(x), np.array(g), np.array([height])) for x, g, height in zip(*rows, strict=True)]
 
 
 def trace_of(recent: Sequence[Draws]) -> Trace:

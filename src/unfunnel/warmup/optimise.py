@@ -18,6 +18,7 @@ from unfunnel.kernel.chain import generator_at, state_of
 from unfunnel.kernel.system import call_model
 from unfunnel.kernel.vectors import add, copy, dot
 from unfunnel.models.calling import Density
+from unfunnel.models.contract import Model
 from unfunnel.structure.probing import widths_at
 from unfunnel.warmup.probes import Evaluate
 from unfunnel.warmup.quasi_newton import (
@@ -28,9 +29,10 @@ from unfunnel.warmup.quasi_newton import (
     newton_direction,
     remember,
 )
+from unfunnel.wording import variable_of
 
 # Bounds on the work, which few paths come near. Trials are those of one line search.
-_MOST_DIVES, MOST_ITERATIONS, _MOST_TRIALS = 3, 400, 60
+_MOST_DIVES, _MOST_ITERATIONS, _MOST_TRIALS = 3, 400, 60
 # How far back a coordinate that dived is put. On a log scale it is a factor of 20.
 _WIDENING = 3.0
 # The good draws for an ELBO, which need only rank iterates, and the most that may be tried.
@@ -46,12 +48,18 @@ _EXTENSION, _RETREAT, _SHARPEST_CUT = 4.0, 0.2, 0.1
 # A coordinate at `x` moves outwards by at most `1 + (x / this)²`. Near 0 it may be a logarithm, and a long
 # step would make a model stiff or overflow it. Far out it cannot be, and any size is soon reached.
 _LOGARITHMIC = 4.0
+# The logarithm of the factor by which a parameter may grow before there is a reason for it.
+_HEADROOM = 3.0
 # A change in log density is beyond chance only past this, which matters when coordinates are few.
 _SLACK = 10.0
 # A coordinate has dived if it gave this share of the rise.
 _DIVER_SHARE = 0.05
 # After this many iterations, a rise of this much for each coordinate with no better ELBO is a dive.
 _PATIENCE, _DIVE = 20, 3.0
+# The error of a first width, in logs.
+_ROUGHNESS = 1.0
+# The pace of a path is its rise over about this many steps.
+_MEMORY_OF_PACE = 5
 # An ELBO costs a few gradients, so the gap between two grows by one in this many iterations.
 _SPACING = 6
 
@@ -85,6 +93,7 @@ class _Path(NamedTuple):
     here: Site
     trial: Site
     free: Floats
+    ceilings: Floats
 
 
 class Optimise(NamedTuple):
@@ -92,14 +101,22 @@ class Optimise(NamedTuple):
 
     site: Site
     random_state: NDArray[np.uint64]
-    #: Of each path. A job that is cut short by it still gives its best iterate.
-    iterations: int = MOST_ITERATIONS
+    #: The job ends unfinished, with its best iterate so far, at a position over these.
+    ceilings: Floats | None = None
+    #: So it does once the log density rises by less than this in a step, on average.
+    least_rise: float = 0.0
 
-    def run(self, density: Density, signals: Integers) -> tuple[Site, Floats, NDArray[np.uint64]]:
+    def run(self, density: Density, signals: Integers) -> tuple[Site, Floats, NDArray[np.uint64], bool]:
         dim, rng = len(self.site.position), generator_at(self.random_state)
         bests: list[_Best] = []
+        finished: list[bool] = []
+        ceilings = np.full(dim, np.inf) if self.ceilings is None else self.ceilings
         with np.errstate(all="ignore"):
             widths = widths_at(lambda rows: Evaluate(rows).run(density, signals)[1], *self.site[:2], rng)
+
+        # They are rough, so those that are near the median are taken to be the median.
+        logs = np.log(widths / np.median(widths))
+        widths = np.median(widths) * np.exp(logs - np.clip(logs, -_ROUGHNESS, _ROUGHNESS))
 
         def follow(start: Floats, held: Flags) -> tuple[Site, Flags]:
             """The end of one more path, and the coordinates that dived on it."""
@@ -108,8 +125,8 @@ class Optimise(NamedTuple):
             best = _Best(np.array([-np.inf]), iterate, draw, np.ones(dim), np.zeros(dim))
             memory = new_memory(dim)
             memory.variances[:] = widths**2
-            path = _Path(density, signals, here, trial, np.where(held, 0.0, 1.0))
-            _follow(path, memory, rng, best, self.iterations)
+            path = _Path(density, signals, here, trial, np.where(held, 0.0, 1.0), ceilings)
+            finished.append(_follow(path, memory, rng, best, self.least_rise))
             if best.elbo[0] == -np.inf:
                 best = best._replace(iterate=here, draw=here, variances=memory.variances)
             bests.append(best)
@@ -117,16 +134,28 @@ class Optimise(NamedTuple):
 
         held = np.zeros(dim, bool)
         end, divers = follow(self.site.position, held)
-        while divers.any() and len(bests) <= _MOST_DIVES:
+        while finished[-1] and divers.any() and len(bests) <= _MOST_DIVES:
             held |= divers
             start = bests[-1].iterate.position
             down = np.sign(end.position - start)
             widened = down * (np.minimum(down * start, down * self.site.position) - _WIDENING)
             end, divers = follow(np.where(divers, widened, start), held)
-        if held.any():
+        if finished[-1] and held.any():
             follow(end.position, np.zeros(dim, bool))
         best = max(bests, key=lambda each: each.elbo[0])
-        return best.draw, np.sqrt(best.variances), state_of(rng)
+        return best.draw, np.sqrt(best.variances), state_of(rng), finished[0]
+
+
+def ceilings_over(model: Model, positions: Floats) -> Floats:
+    """For the logarithms among the coordinates, how far up it is safe to go from these positions.
+
+    A rate that is thousands of times too large makes a differential equation stiff, and its gradient slow.
+    """
+    names = [each.name for each in model.variables if each.role == "parameter"]
+    values = model.constrain(np.outer([_HEADROOM, 2 * _HEADROOM], np.ones(model.dim)), names, 0)
+    growing = {name for name, (near, far) in values.items() if np.any(np.abs(far) > _HEADROOM * np.abs(near))}
+    is_logarithm = [variable_of(name) in growing for name in model.coordinate_names()]
+    return np.where(is_logarithm, positions.max(axis=0, initial=0.0) + _HEADROOM, np.inf)
 
 
 def _clone(site: Site) -> Site:
@@ -160,11 +189,11 @@ def _visit(path: _Path) -> bool:
 
 
 @hot
-def _line_search(path: _Path, direction: Floats) -> bool:
+def _line_search(path: _Path, direction: Floats, length: float) -> bool:
     """Leave in `trial` a higher point at which the slope has eased, or at least a higher one."""
     here, trial = path.here, path.trial
     slope, low, high = dot(here.gradient, direction), 0.0, math.inf
-    length, longest = 1.0, math.inf
+    longest = math.inf
     for i, place in enumerate(here.position):
         reach = (place / _LOGARITHMIC) ** 2 if place * direction[i] > 0.0 else abs(place)
         longest = min(longest, (1.0 + reach) / abs(direction[i]))
@@ -220,32 +249,41 @@ def _judge(path: _Path, memory: Memory, count: int, rng: np.random.Generator, be
 
 
 @compiled
-def _follow(path: _Path, memory: Memory, rng: np.random.Generator, best: _Best, iterations: int) -> None:
-    """Go uphill from the position in `path.trial`."""
+def _follow(path: _Path, memory: Memory, rng: np.random.Generator, best: _Best, least_rise: float) -> bool:
+    """Go uphill from the position in `path.trial`. False if it is cut short."""
     here, trial, dim = path.here, path.trial, len(path.free)
     if not _visit(path):
-        return
+        return True
     _copy_site(trial, here)
     slope, direction = np.empty(dim), np.empty(dim)
-    count, next_look = 0, 1
-    for iteration in range(iterations):
+    count, next_look, pace = 0, 1, _MEMORY_OF_PACE * least_rise
+    for iteration in range(_MOST_ITERATIONS):
         for i in range(dim):
             slope[i] = path.free[i] * here.gradient[i]
         newton_direction(memory, count, slope, direction)
         promised = 0.5 * dot(slope, direction)
-        moved = promised > 0.0 and _line_search(path, direction)
+        # The first move is one width, so that the path's early iterates are judged too.
+        length = 1.0 if count else min(1.0, 1.0 / math.sqrt(2.0 * promised))
+        moved = promised > 0.0 and _line_search(path, direction, length)
+        over = False
         if moved:
+            # The rise is capped, so that a great one at the start is soon forgotten.
+            rise = min(trial.log_density[0] - here.log_density[0], _MEMORY_OF_PACE * least_rise)
+            pace += (rise - pace) / _MEMORY_OF_PACE
+            over = pace < least_rise
             for i in range(dim):
+                over |= trial.position[i] > max(path.ceilings[i], here.position[i])
                 direction[i] = trial.position[i] - here.position[i]
                 slope[i] -= path.free[i] * trial.gradient[i]
                 best.gains[i] += 0.5 * (here.gradient[i] + trial.gradient[i]) * direction[i]
             count = remember(memory, count, direction, slope)
             _copy_site(trial, here)
         finished = not moved or (promised < _ENOUGH and count == len(memory.moves)) or promised < _ENOUGH**2
-        if count and (finished or iteration >= next_look):
+        if count and (finished or over or iteration >= next_look):
             next_look = iteration + 2 + iteration // _SPACING
             _judge(path, memory, count, rng, best)
             rise = here.log_density[0] - best.iterate.log_density[0]
             finished |= iteration > _PATIENCE and rise > _DIVE * dim + 2.0 * _SLACK
-        if finished:
-            return
+        if finished or over:
+            return finished
+    return True

@@ -13,8 +13,8 @@ NEGLIGIBLE = 0.05
 EXACT = 1e-6
 # The steps that a draw takes grow as about this power of the divergence.
 _STEPS_POWER = 0.4
-# A model's gradient is mostly dearer than its counts suggest, so a step's counted cost is damped.
-_COST_POWER = 0.3
+# Nanoseconds that a step takes besides the model and the map: in all, and for each coordinate.
+_STEP_COST, _COORDINATE_COST = 10_000, 30
 
 
 def wins(candidate: Floats, incumbent: Floats) -> bool:
@@ -34,7 +34,8 @@ def expenses(map: Map, residuals: Floats, gradient_cost: float) -> Floats:
 
     It rests on counts alone, so that draws do not depend on timing.
     """
-    return (residuals + NEGLIGIBLE) ** _STEPS_POWER * (gradient_cost + map.cost) ** _COST_POWER
+    step = gradient_cost + map.cost + _STEP_COST + _COORDINATE_COST * map.dim
+    return (residuals + NEGLIGIBLE) ** _STEPS_POWER * step
 
 
 def divergence(residuals: Floats) -> float:

@@ -5,6 +5,7 @@ Every decision falls at a fixed count of transitions, so nothing depends on thre
 
 import enum
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -18,6 +19,9 @@ from unfunnel.warmup.history import History
 from unfunnel.warmup.methods import Metric
 from unfunnel.warmup.rule import EXACT, NEGLIGIBLE
 from unfunnel.warmup.tails import probe_tails
+
+#: Puts an engine's chains under a first map, if it can make one, and returns it.
+Survey = Callable[[Chooser], Candidate | None]
 
 
 class Search(enum.Enum):
@@ -56,6 +60,8 @@ _MOST_WINDOWS = 14
 # The windows that must pass undisturbed before a linear map is trusted, or given up as the best there is.
 # A curved map must see the tails, and so needs them all, unless its form was read from the model.
 _ENOUGH_FOR_LINEAR, _ENOUGH_TO_GIVE_UP, _ENOUGH_FOR_PROBED = 3, 5, 5
+# A map from the structure is as good as these windows would have made it.
+_AFTER_SURVEY = 2
 # Chains that were still on their way in go back to just before the first sure search.
 _AFTER_DISTURBANCE = 2
 #: Under this divergence a quarter turn gives a nearly independent draw.
@@ -108,28 +114,43 @@ class Warmup:
     def __post_init__(self) -> None:
         engine = self.engine
         self._effort = effort_for(engine.model, self.gradient_seconds)
-        self._chooser = Chooser(self._effort, engine.probe, engine.kinds, engine.trim)
+        self.chooser = Chooser(self._effort, engine.probe, engine.kinds, engine.trim)
         self._history = History()
         #: That of the present map on the latest draws.
         self._divergence = math.inf
         self._split: Split | None = None
         #: Windows since the chains were last found on their way in, and refits since the last progress.
         self._steady = self._stalls = 0
+        #: Whether a survey has given a large model its searched layer, which is then not sought again.
+        self._is_settled = False
 
-    def run(self, earlier_divergence: float | None = None) -> None:
-        """All of warm-up. Given its divergence, the engine's map is an earlier fit's, to be rechecked."""
+    def run(self, survey: Survey | None = None, earlier_divergence: float | None = None) -> None:
+        """All of warm-up. `earlier_divergence` is that of an earlier fit, whose map is to be rechecked. The
+        engine has that map already, or else gets it from the survey."""
         # Overflow and NaN are expected in the fits. A candidate that holds any loses.
         with np.errstate(all="ignore"):
-            if earlier_divergence is None or self._recheck(earlier_divergence) > _LOST:
+            has_map = self._survey(survey) if survey else earlier_divergence is not None
+            if has_map and earlier_divergence is not None:
+                # A survey's map has the structure of the new data, and so is worth mending however far off.
+                has_map = self._recheck(earlier_divergence) < _LOST or survey is not None
+                if has_map and self.length is None and self._touch_up(earlier_divergence):
+                    return None
+            if not has_map:
                 self._optimise()
                 self._settle()
-            elif self.length is None and self._touch_up(earlier_divergence):
-                return None
             for turn in range(_MOST_WINDOWS if self.length is None else self.length):
                 window = WINDOWS[min(self._steady, len(WINDOWS) - 1)]
                 if (self.length is None and self._is_tuned()) or not self._window(window, turn):
                     break
             return self._freeze(None if self.length is None else self.length - self.engine.spent)
+
+    def _survey(self, survey: Survey) -> bool:
+        if found := survey(self.chooser):
+            self._divergence, self._steady = found.divergence, _AFTER_SURVEY
+            self._is_settled = self._effort.is_large
+            self.engine.retune(found.divergence, 1.0)
+        self._record("survey")
+        return found is not None
 
     def _optimise(self) -> None:
         self.engine.optimise()
@@ -147,7 +168,7 @@ class Warmup:
         if count := self._fitted(engine.window_length(RECHECK.transitions)):
             sample = engine.advance(count, trust=1).sample
             before, moved = (assess(map, sample) for map in (engine.map, engine.map.recentred(sample)))
-            best = moved if self._chooser.beats(moved, before) and engine.adopt(moved.map) else before
+            best = moved if self.chooser.beats(moved, before) and engine.adopt(moved.map) else before
             self._divergence = best.divergence
             engine.retune(best.divergence, _gain(before, best))
             self._record("recheck")
@@ -179,13 +200,15 @@ class Warmup:
 
     def _freeze(self, count: int | None) -> None:
         plain = None
+        if self._is_settled and count is None:
+            count = RECHECK.transitions
         if count is None and self._split and not self.metric and self.engine.map.cost:
-            plain = self._chooser.classical(self._split, self.engine.map, "diagonal").map
+            plain = self.chooser.classical(self._split, self.engine.map, "diagonal").map
         self.engine.freeze(count, plain)
         self._record("freeze")
 
     def _refit(self, trace: Trace, search: Search) -> None:
-        engine, chooser = self.engine, self._chooser
+        engine, chooser = self.engine, self.chooser
         refuse_runaway(engine.model, trace.sample)
         sound = restart_stragglers(engine, trace, self.notes)
         self._split = split = self._history.add(trace.of(sound), restarted=not sound.all())
@@ -213,6 +236,8 @@ class Warmup:
 
     def _is_due(self, search: Search, incumbent: Candidate) -> bool:
         now, dim = incumbent.divergence, incumbent.map.dim
+        if self._is_settled:
+            return False
         if self._effort.is_dear:
             return search is not Search.NEVER
         if search is Search.IF_FAR:
@@ -225,6 +250,10 @@ class Warmup:
         map, divergence = self.engine.map, self._divergence
         if self.metric:
             return self._steady >= len(WINDOWS)
+        if self._is_settled:
+            return self._steady > _AFTER_SURVEY and (
+                divergence < _CLOSE or (self._stalls > 0 and self._steady > _AFTER_SURVEY + 1)
+            )
         if divergence < (FITS_WELL if map.linear else EXACT):
             is_spared = self._effort.is_dear and divergence < _CLOSE
             return self._steady >= _ENOUGH_FOR_LINEAR - is_spared

@@ -16,8 +16,9 @@ from unfunnel.warmup.optimise import Site
 #: Stan's hundred tries, and then ever closer to the model's default, where a large correlation matrix is not
 #: singular to rounding. Then ever wider, since data in large units have no density under a scale near 1.
 _SPREADS = (1.0,) * 100 + tuple(2.0**power for power in (*range(-1, -11, -1), 1, 2, 3, 4) for _ in range(10))
-#: A start is sane if its log density is below the default's by at most this many times that one's size.
-_SANE_FALL = 100
+#: A start is sane if its log density is below the default's by at most this many times that one's size, or
+#: else by what a normal's would be, to within this factor.
+_SANE = 100
 #: The spread at which a gradient that seems wrong is tried again, since rounding is mildest near the default.
 _CALM_SPREAD = 0.1
 
@@ -98,18 +99,22 @@ def _candidates(
     A coefficient of 1 is wild for a predictor in large units. So a position that is not sane is drawn in
     towards the model's default, the narrowest coordinates first, which keeps the others dispersed.
     """
-    default = model.random_start(rng, 0.0)
+    own_rng = np.random.default_rng(0)
+    default = model.random_start(own_rng, 0.0)
     positions = _positions(model, rng, init)
     position = next(positions)
     if init is not None:
         default = np.where(model.unconstrain(init, default) == position, position, default)
-    height, gradient = probe(default)
-    found, lowest = probe(position), height - _SANE_FALL * (abs(height) + model.dim)
-    if np.isfinite(height + gradient.sum()) and not found[0] >= lowest:
+    found = probe(position)
+    height, gradient = found if np.array_equal(position, default) else probe(default)
+    if np.isfinite(height + gradient.sum()) and not height - found[0] < _SANE * (abs(height) + model.dim):
         with np.errstate(all="ignore"):
-            widths = widths_at(lambda rows: _gradients(probe, rows), default, gradient, rng)
+            widths = widths_at(lambda rows: _gradients(probe, rows), default, gradient, own_rng)
         offset, reach = position - default, 1 / widths.min()
-        while not found[0] >= lowest and reach > NUDGE:
+        while reach > NUDGE:
+            fall, normal = height - found[0], np.square((position - default) / widths).sum()
+            if fall < _SANE * (abs(height) + model.dim) or normal / _SANE < fall < _SANE * normal:
+                break
             reach /= 2
             position = default + offset * np.minimum(reach * widths, 1)
             found = probe(position)

@@ -1,18 +1,18 @@
 """Random blocks that use every operation, and a slow twin of the compiled code."""
 
 import numpy as np
+from scipy import sparse
 from scipy.interpolate import CubicHermiteSpline
 from scipy.linalg import sqrtm
 from scipy.special import expit
 
-from unfunnel.structure import tape as kinds
 from unfunnel.maps.block.layer import Block
-from unfunnel.maps.block.plan import CONSTRAINT, MEAN, Plan, terms_of
-from unfunnel.maps.block.tables import LINK
-from unfunnel.structure.tape import KNOTS, ONE, Tape
+from unfunnel.maps.block.plan import CONSTRAINT, MEAN, BlockPlan, Couplings, Rotation, terms_of
+from unfunnel.structure import tape as kinds
+from unfunnel.structure.tape import KNOTS, LINK, ONE, Tape
 
 
-def random_block(seed, dim, constrained=True, density=0.4):
+def random_block(seed, dim, constrained=True, density=0.4, frozen=False, rotated=False):
     rng = np.random.default_rng(seed)
     first, second, *latents = rng.permutation(dim).tolist()
     size, tape, knots = len(latents), Tape(), np.linspace(-1, 1, KNOTS)
@@ -20,8 +20,17 @@ def random_block(seed, dim, constrained=True, density=0.4):
     share = tape.node(kinds.LOGISTIC, weight, number=-0.7)
     root = tape.node(kinds.ROOT, tape.sum([(0.5, ONE), (1.0, tape.product(scale, share))]))
     curved = tape.node(kinds.EXP, tape.curve(weight, knots, np.sin(knots)), number=0.3)
-    positive, every = [ONE, scale, root, curved], np.arange(size)
-    rows, columns = np.nonzero(np.tril(rng.random((size, size)) < density, -1))
+    positive, every = [ONE, scale, root, curved, tape.node(kinds.RECIPROCAL, root)], np.arange(size)
+    filled, panels = np.tril(rng.random((size, size)) < density, -1), every // 2 * frozen
+    rows, columns = np.nonzero(filled & (panels[:, None] == panels))
+    couplings, rotation = Couplings.none(size), Rotation()
+    if frozen:
+        across = sparse.csc_array(filled * (panels[:, None] > panels) * rng.uniform(-0.5, 0.5, filled.shape))
+        arrays = across.indptr.astype(int), across.indices.astype(np.uint32), across.data
+        couplings = Couplings(np.append(every[::2], size), *arrays, curved, rng.normal(0, 0.3, size))
+    if rotated:
+        reflectors = rng.normal(size=(2, size))
+        rotation = Rotation(np.array(latents), reflectors * np.sqrt(2 / (reflectors**2).sum(axis=1))[:, None])
     reach = 0.4 / np.sqrt(size)
     terms = [
         terms_of(every, every, ONE, np.ones(size)),
@@ -31,9 +40,8 @@ def random_block(seed, dim, constrained=True, density=0.4):
         terms_of(every[1:], CONSTRAINT, root, np.full(size - 1, 0.5 * constrained)),
     ]
     links = np.array([(row, rng.integers(row), share) for row in range(1, size, 2)], LINK)
-    return Block(
-        Plan(np.array(latents), *tape.arrays(), rng.choice(positive, size), links, np.concatenate(terms))
-    )
+    parts = rng.choice(positive, size), links, np.concatenate(terms), couplings, rotation
+    return Block(BlockPlan(np.array(latents), *tape.arrays(), *parts))
 
 
 def slow_forward(plan, inner):
@@ -54,6 +62,7 @@ def slow_forward(plan, inner):
                 kinds.MULTIPLY: first * second,
                 kinds.EXP: np.exp(number * first),
                 kinds.LOGISTIC: expit(number * first),
+                kinds.RECIPROCAL: 1 / (first or 1),
                 kinds.ROOT: np.sqrt(abs(first)),
             }
             values.append(formulas[kind])
@@ -63,9 +72,13 @@ def slow_forward(plan, inner):
     for row, column, node in plan.links.tolist():
         centring[row, column] += values[node]
     factor = np.linalg.cholesky(entries[:, :size] + np.tril(entries[:, :size], -1).T)
+    _, starts, rows, frozen, node, origin = plan.couplings
+    factor += values[node] * sparse.csc_array((frozen, rows, starts), factor.shape) @ np.linalg.inv(factor).T
     mean, constraint = (np.linalg.solve(factor, entries[:, side]) for side in (MEAN, CONSTRAINT))
     narrowing = np.linalg.inv(np.eye(size) + np.outer(constraint, constraint))
     outer = inner.copy()
     whitened = narrowing @ mean + sqrtm(narrowing) @ inner[plan.latents]
-    outer[plan.latents] = centring @ np.linalg.solve(factor.T, whitened)
+    outer[plan.latents] = centring @ (origin + np.linalg.solve(factor.T, whitened))
+    for reflector in plan.rotation.reflectors[::-1]:
+        outer[plan.rotation.coordinates] -= reflector * (reflector @ outer[plan.rotation.coordinates])
     return outer

@@ -12,8 +12,9 @@ from unfunnel.maps.block.layer import Block
 
 @pytest.mark.parametrize("constrained", [False, True])
 @pytest.mark.parametrize(("dim", "density"), [(3, 1), (9, 0), (25, 0.1), (25, 1)])
-def test_it_is_its_slow_twin_and_pulls_back_through_it(dim, density, constrained, seed):
-    block = random_block(seed, dim, constrained, density)
+@pytest.mark.parametrize(("frozen", "rotated"), [(False, False), (True, False), (True, True)])
+def test_it_is_its_slow_twin_and_pulls_back_through_it(dim, density, constrained, frozen, rotated, seed):
+    block = random_block(seed, dim, constrained, density, frozen, rotated)
     inner, slope = np.random.default_rng(seed).normal(size=(2, dim))
     outer = block.unwhiten(inner[None])
     assert_allclose(outer[0], slow_forward(block.plan, inner), atol=1e-10)

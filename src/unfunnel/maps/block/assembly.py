@@ -1,79 +1,96 @@
-"""Put a centring and a stand-in together: `H = Bᵀ P B + D`, in an order that factorises cheaply."""
+"""Put a structure's centring and stand-in together, as the terms of `H = Bᵀ P B + D` and of its sides."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
-from unfunnel.arrays import Integers
-from unfunnel.maps.block.cholesky import elimination_order
-from unfunnel.maps.block.plan import CONSTRAINT, MEAN, TERM, Plan, terms_of
+from unfunnel.arrays import Floats, Integers
+from unfunnel.maps.block.plan import CONSTRAINT, MEAN, BlockPlan, Couplings, Rotation, terms_of
 from unfunnel.structure.centring import Centring
 from unfunnel.structure.polynomials import node_of
-from unfunnel.structure.quadratic import Surrogate
-from unfunnel.structure.tape import ONE, Tape
+from unfunnel.structure.quadratic import Quadratic
+from unfunnel.structure.reading import Structure
+from unfunnel.structure.sparsity import symmetric
+from unfunnel.structure.tape import Tape
 
 
-def centring_plan(centring: Centring) -> Plan:
-    """The block that only centres."""
-    children = centring.children
-    return _ordered(
-        centring, centring.tape, children, terms_of(children, children, ONE, np.ones(len(children)))
+class Precision(NamedTuple):
+    """A plan with the latent coordinates still in the model's order, and what a frozen factor needs:
+    the nodes' typical `values`, the node of the likelihood, and the centre of `w`."""
+
+    plan: BlockPlan
+    values: Floats
+    main: int
+    centre: Floats
+
+    def matrix(self, terms: NDArray[np.void]) -> sparse.csr_array:
+        """What these terms add to `H` at the typical values."""
+        terms = terms[terms["column"] >= 0]
+        values = terms["coefficient"] * self.values[terms["node"]]
+        return symmetric(terms["row"], terms["column"], values, len(self.centre))
+
+    def families(self, with_coefficients: bool = False) -> Integers:
+        """A label for each latent coordinate, shared by those whose prior has the same nodes. 0 is for
+        none."""
+        terms = self.plan.terms
+        own = terms[(terms["row"] == terms["column"]) & (terms["node"] != self.main)]
+        marks = np.sqrt(own["node"] + np.pi) * (
+            own["coefficient"].astype(np.float16) if with_coefficients else 1
+        )
+        totals = np.bincount(own["row"], np.abs(marks), len(self.centre)).astype(np.float32)
+        return np.unique(np.append(totals, 0), return_inverse=True)[1][:-1]
+
+
+def assemble(structure: Structure) -> Precision:
+    centring, quadratic = structure.centring, structure.quadratic
+    tape, latents = centring.tape.copy(), quadratic.latents
+    terms = np.concatenate([*_prior_terms(centring, tape), *_quadratic_terms(quadratic, tape)])
+    plan = BlockPlan(
+        np.arange(len(centring.diagonal)),
+        *tape.arrays(),
+        centring.diagonal,
+        centring.links,
+        terms,
+        Couplings.none(len(latents)),
+        Rotation(),
+    )
+    main = node_of(quadratic.products[quadratic.main], tape)
+    return Precision(
+        reordered(plan, latents), tape.values_at(structure.typical), main, quadratic.centre[latents]
     )
 
 
-def plan_of(centring: Centring, surrogate: Surrogate) -> Plan:
-    tape = centring.tape.copy()
-    terms = np.concatenate([*_prior_terms(centring, tape), *_surrogate_terms(surrogate, tape)])
-    return _ordered(centring, tape, np.unique(surrogate.rows), terms)
+def reordered(plan: BlockPlan, order: Integers) -> BlockPlan:
+    """With rows and columns counted along this order of the latent coordinates. Couplings are left alone."""
+    places, terms, links = np.arange(len(plan.latents)), plan.terms.copy(), plan.links.copy()
+    places[order] = np.arange(len(order))
+    rows, columns = places[terms["row"]], np.append(places, [CONSTRAINT, MEAN])[terms["column"]]
+    terms["row"], terms["column"] = np.maximum(rows, columns), np.minimum(rows, columns)
+    links["row"], links["column"] = places[links["row"]], places[links["column"]]
+    return plan._replace(latents=plan.latents[order], diagonal=plan.diagonal[order], links=links, terms=terms)
 
 
 def _prior_terms(centring: Centring, tape: Tape) -> Iterator[NDArray[np.void]]:
-    rows = {child: [(child, int(centring.diagonal[child]))] for child in centring.children.tolist()}
-    for row, column, node in centring.links.tolist():
-        rows[row].append((column, node))
-    precision, constraint = centring.prior.precision.tocoo(), centring.prior.constraint
-    entries = zip(precision.row.tolist(), precision.col.tolist(), precision.data.tolist(), strict=True)
-    terms = [
-        (row, column, tape.product(left, right), value)
-        for first, second, value in entries
-        for row, left in rows[first]
-        for column, right in rows[second]
-        if row >= column
-    ]
-    yield np.array(terms, TERM)
-    bound = np.flatnonzero(constraint).tolist()
-    yield np.array(
-        [(row, CONSTRAINT, node, constraint[each]) for each in bound for row, node in rows[each]], TERM
-    )
+    children, links, dim = centring.children, centring.links, len(centring.diagonal)
+    ends = np.append(children, links["row"]), np.append(children, links["column"])
+    # One more than each entry's node, so that none is taken for a zero.
+    nodes = sparse.csr_array((np.append(centring.diagonal[children], links["node"]) + 1, ends), (dim, dim))
+    precision = sparse.coo_array(centring.prior.precision)
+    left = sparse.coo_array(nodes[precision.row])
+    right = sparse.coo_array(nodes[precision.col[left.row]])
+    rows, values = left.col[right.row], precision.data[left.row[right.row]]
+    products = tape.products(left.data[right.row] - 1, right.data - 1)
+    yield terms_of(rows, right.col, products, values * (rows >= right.col))
+    bound = sparse.coo_array(nodes)
+    yield terms_of(bound.col, CONSTRAINT, bound.data - 1, centring.prior.constraint[bound.row])
 
 
-def _surrogate_terms(surrogate: Surrogate, tape: Tape) -> Iterator[NDArray[np.void]]:
-    products, rows, columns, curvatures, slopes, centre = surrogate
-    once = np.where(rows == columns, 0.5, 1.0)
-    for product, curvature, slope in zip(products, curvatures, slopes, strict=True):
-        node, half = (
-            node_of(product, tape),
-            sparse.coo_array((curvature * once, (rows, columns)), centre.shape * 2),
-        )
-        yield terms_of(rows, columns, node, curvature)
-        yield terms_of(np.arange(len(centre)), MEAN, node, slope + half @ centre + half.T @ centre)
-
-
-def _ordered(centring: Centring, tape: Tape, latents: Integers, terms: NDArray[np.void]) -> Plan:
-    """Count along the latent coordinates, in their order of elimination, in place of the model's."""
-    inside, places = terms["column"] >= 0, np.zeros(len(centring.diagonal), int)
-    places[latents] = np.arange(len(latents))
-    latents = latents[
-        elimination_order(places[terms["row"][inside]], places[terms["column"][inside]], len(latents))
-    ]
-    places[latents] = np.arange(len(latents))
-    rows, columns = (
-        places[terms["row"]],
-        np.where(inside, places[np.maximum(terms["column"], 0)], terms["column"]),
-    )
-    terms["row"], terms["column"] = np.maximum(rows, columns), np.minimum(rows, columns)
-    links = centring.links.copy()
-    links["row"], links["column"] = places[links["row"]], places[links["column"]]
-    return Plan(latents, *tape.arrays(), centring.diagonal[latents], links, terms)
+def _quadratic_terms(quadratic: Quadratic, tape: Tape) -> Iterator[NDArray[np.void]]:
+    products, rows, columns, curvatures, slopes, centre, _ = quadratic
+    for each, product in enumerate(products):
+        node = node_of(product, tape)
+        yield terms_of(rows, columns, node, curvatures[each])
+        yield terms_of(np.arange(len(centre)), MEAN, node, slopes[each] + quadratic.matrix(each) @ centre)

@@ -9,7 +9,7 @@ from scipy import sparse
 from scipy.sparse.linalg import splu
 
 from unfunnel.arrays import Floats, Integers
-from unfunnel.jit import hot, hot_and_short
+from unfunnel.jit import compiled, hot, hot_and_short
 
 #: Unsigned, so that compiled code need not look for negative ones.
 Indices = NDArray[np.uint32]
@@ -61,20 +61,17 @@ def elimination_order(rows: Integers, columns: Integers, size: int) -> Integers:
 
 def pattern_of(rows: Integers, columns: Integers, size: int) -> Pattern | None:
     """The factor's pattern, given the entries of a lower triangle. None if it needs over `MOST_WORK`."""
-    below: list[set[int]] = [set() for _ in range(size)]
-    for row, column in zip(rows.tolist(), columns.tolist(), strict=True):
-        below[column].add(row)
-    filled, work = [], 0
-    for column, entries in enumerate(below):
-        entries.discard(column)
-        filled.append([column, *sorted(entries)])
-        if (work := work + len(entries) ** 2 // 2) > MOST_WORK:
-            return None
-        if entries:
-            below[min(entries)] |= entries
-    counts = [len(entries) for entries in filled]
-    starts, all_rows = np.cumsum([0, *counts]), np.concatenate(filled)
-    places = np.setdiff1d(np.arange(len(all_rows)), starts)
+    lower = sparse.csr_array((np.ones(len(rows)), (rows, columns)), (size, size))
+    entries, counts = (
+        (lower.indptr.astype(np.int64), lower.indices.astype(np.int64)),
+        np.zeros(size, np.int64),
+    )
+    _fill(*entries, counts, counts[:0])
+    if np.square(counts - 1).sum() / 2 > MOST_WORK:
+        return None
+    starts, all_rows = np.append(0, counts.cumsum()), np.empty(counts.sum(), np.int64)
+    _fill(*entries, starts[:-1].copy(), all_rows)
+    places = np.delete(np.arange(len(all_rows)), starts[:-1])
     ends, place_rows = np.repeat(starts[1:], counts)[places], all_rows[places]
     # An earlier column's rows are among a later one's, so as many rows are the same rows.
     whole = (ends - places == np.diff(starts)[place_rows]) & (ends - places >= _LONG_RUN)
@@ -83,6 +80,25 @@ def pattern_of(rows: Integers, columns: Integers, size: int) -> Pattern | None:
     row_middles = row_starts[:-1] + np.bincount(place_rows[whole], minlength=size) // 4 * 4
     arrays = starts, all_rows, row_starts, row_middles, places[order], ends[order]
     return Pattern(*(array.astype(np.uint32) for array in arrays))
+
+
+@compiled
+def _fill(starts: Integers, columns: Integers, ends: Integers, rows: Integers) -> None:
+    """Move each column's end on for each entry of the factor, and write their rows, if there is room for any.
+
+    A row's entries are all that lie between its own and itself in the elimination tree.
+    """
+    parents, seen_by = np.full(len(ends), -1), np.full(len(ends), -1)
+    for row in range(len(ends)):
+        for place in range(starts[row] - 1, starts[row + 1]):
+            column = columns[place] if place >= starts[row] else row
+            while column >= 0 and seen_by[column] != row:
+                if len(rows):
+                    rows[ends[column]] = row
+                if parents[column] < 0 and column != row:
+                    parents[column] = row
+                ends[column] += 1
+                seen_by[column], column = row, parents[column]
 
 
 @hot
@@ -178,18 +194,18 @@ def unfactorise(pattern: Pattern, values: Floats, adjoints: Floats, where: Indic
 
 
 @hot_and_short
-def solve(pattern: Pattern, values: Floats, vector: Floats) -> None:
-    """`vector = L⁻¹ vector`."""
-    for column in range(len(vector)):
+def solve(pattern: Pattern, values: Floats, vector: Floats, first: int, last: int) -> None:
+    """`vector = L⁻¹ vector`, for a diagonal block."""
+    for column in range(first, last):
         solved = vector[column] = vector[column] * values[pattern.starts[column]]
         for place in range(pattern.starts[column] + 1, pattern.starts[column + 1]):
             vector[pattern.rows[place]] -= values[place] * solved
 
 
 @hot_and_short
-def solve_transposed(pattern: Pattern, values: Floats, vector: Floats) -> None:
-    """`vector = L⁻ᵀ vector`."""
-    for column in range(len(vector) - 1, -1, -1):
+def solve_transposed(pattern: Pattern, values: Floats, vector: Floats, first: int, last: int) -> None:
+    """`vector = L⁻ᵀ vector`, for a diagonal block."""
+    for column in range(np.int64(last) - 1, np.int64(first) - 1, -1):
         total = vector[column]
         for place in range(pattern.starts[column] + 1, pattern.starts[column + 1]):
             total -= values[place] * vector[pattern.rows[place]]
@@ -207,9 +223,9 @@ def multiply_transposed(pattern: Pattern, values: Floats, vector: Floats, produc
 
 
 @hot_and_short
-def subtract_outer(pattern: Pattern, adjoints: Floats, left: Floats, right: Floats) -> None:
-    """`adjoints -= left rightᵀ`, within the pattern: what a solve adds to the derivatives by `L`."""
+def add_outer(pattern: Pattern, adjoints: Floats, sign: float, left: Floats, right: Floats) -> None:
+    """`adjoints += sign · left rightᵀ`, within the pattern."""
     for column in range(len(right)):
-        amount = right[column]
+        amount = sign * right[column]
         for place in range(pattern.starts[column], pattern.starts[column + 1]):
-            adjoints[place] -= left[pattern.rows[place]] * amount
+            adjoints[place] += left[pattern.rows[place]] * amount

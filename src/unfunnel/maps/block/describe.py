@@ -8,7 +8,7 @@ import numpy as np
 from unfunnel.arrays import Flags, Floats, Integers
 from unfunnel.kernel.linking import Code, link
 from unfunnel.kernel.transform import through_layer
-from unfunnel.maps.block.plan import Plan
+from unfunnel.maps.block.plan import BlockPlan
 from unfunnel.maps.layer import REAL_SIZE, Description, Funnel
 from unfunnel.structure.probing import moved
 from unfunnel.structure.tape import INPUT
@@ -35,11 +35,11 @@ class _Sweep(NamedTuple):
         return np.ptp(self.log_precisions, axis=0) > _UNCHANGED
 
 
-def hyperparameters_of(plan: Plan) -> Integers:
+def hyperparameters_of(plan: BlockPlan) -> Integers:
     return np.unique(plan.nodes["number"][plan.nodes["kind"] == INPUT]).astype(int)
 
 
-def funnels_in(plan: Plan, code: Code, positions: Floats) -> list[Funnel]:
+def funnels_in(plan: BlockPlan, code: Code, positions: Floats) -> list[Funnel]:
     """The funnels of real size over these draws, the largest first."""
     found = []
     for sweep in _sweeps(plan, code, positions):
@@ -53,7 +53,7 @@ def funnels_in(plan: Plan, code: Code, positions: Floats) -> list[Funnel]:
     return [funnel for _, funnel in sorted(found, reverse=True)]
 
 
-def description_of(plan: Plan, code: Code, positions: Floats) -> Description:
+def description_of(plan: BlockPlan, code: Code, positions: Floats) -> Description:
     template = "Given {}, the sampler treated {} as jointly normal, and whitened them together."
     named, linked = [hyperparameters_of(plan), np.sort(plan.latents)], link([code])
     inner = np.random.default_rng(0).standard_normal((_DRAWS, len(plan.latents)))
@@ -76,7 +76,7 @@ def description_of(plan: Plan, code: Code, positions: Floats) -> Description:
     return Description(template, [each.tolist() for each in named])
 
 
-def _sweeps(plan: Plan, code: Code, positions: Floats) -> Iterator[_Sweep]:
+def _sweeps(plan: BlockPlan, code: Code, positions: Floats) -> Iterator[_Sweep]:
     if not len(positions):
         return
     quantiles, linked, terms = np.quantile(positions, _QUANTILES, axis=0), link([code]), plan.terms
@@ -96,7 +96,7 @@ def _sweeps(plan: Plan, code: Code, positions: Floats) -> Iterator[_Sweep]:
         yield _Sweep(coordinate, points, values, np.log(np.abs(diagonals) / nodes[:, plan.diagonal] ** 2))
 
 
-def _locations(plan: Plan, sweep: _Sweep) -> Flags:
+def _locations(plan: BlockPlan, sweep: _Sweep) -> Flags:
     """A group's mean feels its scale too, but is tied by it to most of the children, as no child is."""
     terms, size = plan.terms, len(plan.latents)
     ties = (terms["column"] >= 0) & (terms["row"] != terms["column"]) & (np.ptp(sweep.terms, axis=0) > 0)

@@ -6,12 +6,12 @@ from typing import Self
 
 import numpy as np
 
-from unfunnel.arrays import Floats
+from unfunnel.arrays import Floats, Integers
 from unfunnel.kernel.linking import Code
 from unfunnel.maps.funnels.describe import funnels_in
 from unfunnel.maps.funnels.search import fit_funnels, most_rows
 from unfunnel.maps.funnels.tables import CHILD, FACTOR, NONE, TERM, Plan, new_tables, pull_back, transform
-from unfunnel.maps.layer import Arrays, Funnel, Layer, Problem, Stored, stored_table
+from unfunnel.maps.layer import Arrays, Funnel, Layer, Problem, Stored, places_in, stored_table
 from unfunnel.maps.sample import Sample
 
 # Nanoseconds for a term, and for a factor's exponential.
@@ -40,6 +40,17 @@ class Funnels(Layer):
         layer = cls(*fit_funnels(_telling_rows(problem)))
         if len(layer.children):
             yield layer
+
+    def resized(self, sources: Integers) -> Self | None:
+        places, parts = places_in(sources, len(self.origin)), [each.copy() for each in self.plan[1:]]
+        for table, fields in zip(
+            parts, (["coordinate"], ["parent", "second_parent"], ["location"]), strict=True
+        ):
+            for field in fields:
+                if ((places[table[field]] < 0) & (table[field] != NONE)).any():
+                    return None
+                table[field] = places[table[field]]
+        return type(self)(np.append(self.origin, 0.0)[sources], *parts)
 
     @property
     def plan(self) -> Plan:

@@ -10,7 +10,7 @@ import numpy as np
 from unfunnel.arrays import Floats, Integers
 from unfunnel.jit import hot
 from unfunnel.kernel.linking import Code
-from unfunnel.maps.layer import Arrays, Layer, Problem, Stored, require
+from unfunnel.maps.layer import Arrays, Layer, Problem, Stored, places_in, require
 from unfunnel.maps.shapes.curve import curve, invert_curve
 from unfunnel.maps.shapes.fit import fit_shapes
 
@@ -76,6 +76,10 @@ class Shapes(Layer):
         chosen, numbers = fit_shapes(problem.training)
         if len(chosen):
             yield cls(chosen, *numbers)
+
+    def resized(self, sources: Integers) -> Self:
+        places = places_in(sources, int(max(sources.max(), self.coordinate.max())) + 1)[self.coordinate]
+        return type(self)(places[places >= 0], *(each[places >= 0] for each in list(vars(self).values())[1:]))
 
     def code(self) -> Code:
         arrays = [np.ascontiguousarray(array) for array in vars(self).values()]

@@ -37,7 +37,10 @@ class Record:
 
 #: The only classes that reading a file can make.
 RECORDS = {
-    "start": Record(Start, "sites random_states earlier_map gradients earlier_divergence"),
+    "start": Record(
+        Start,
+        "sites random_states earlier_map gradients earlier_divergence earlier_draws earlier_hyperparameters",
+    ),
     "site": Record(Site, "position gradient log_density"),
     "state": Record(
         State, "tuning gradients summaries=digests count stride looks modes labels probed seconds"

@@ -12,7 +12,8 @@ from unfunnel.warmup.ensemble import trace_of
 from unfunnel.warmup.modes.hopping import Confined
 from unfunnel.warmup.modes.mixture import Mixture, log_density_under
 from unfunnel.warmup.modes.regions import Region, account_for, least_log_mass
-from unfunnel.warmup.modes.scouting import Scouts
+from unfunnel.warmup.modes.scouting import Peak, Scouts
+from unfunnel.warmup.optimise import Optimise
 
 #: Over fewer transitions than this, chains in a single mode may well not have met yet.
 _LONG_ENOUGH = 25
@@ -57,6 +58,9 @@ class OneMode:
         self._was_apart = False
         #: What the latest transitions left behind.
         self.recent: list[Draws] = []
+        #: Where the chains' optimisations ended, and the gradients that one takes.
+        self.peaks: list[Peak] = []
+        self.optimising_cost = 0.0
 
     @property
     def gradients(self) -> int:
@@ -65,7 +69,19 @@ class OneMode:
     def for_warm_up(self, jobs: Sequence[Any]) -> list[Any]:
         runner, rivals = self._scouts.runner, self._rivals
         if not isinstance(jobs[0], Advance):
-            return runner.for_warm_up(jobs)
+            before, outcomes = runner.gradients, runner.for_warm_up(jobs)
+            if isinstance(jobs[0], Optimise):
+                # A hurried optimisation has shown only that a whole one would be long.
+                cost = (
+                    self._scouts.model.dim if jobs[0].least_rise else (runner.gradients - before) / len(jobs)
+                )
+                self.optimising_cost = max(self.optimising_cost, cost)
+                self.peaks += [
+                    Peak(Trace(site.position, site.gradient, site.log_density[0]), scales)
+                    for site, scales, _, finished in outcomes
+                    if finished
+                ]
+            return outcomes
         outcomes = runner.for_warm_up([Confined(job, rivals) for job in jobs] if rivals else jobs)
         self.recent = [draws for _, draws in outcomes]
         if self._known and all(map(self._adds_nothing, jobs, self.recent)):

@@ -5,6 +5,7 @@ warm-up of its own. Most starts lead back to a known mode, and take one gradient
 """
 
 import contextlib
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -15,12 +16,16 @@ from unfunnel.arrays import Floats
 from unfunnel.errors import RunError
 from unfunnel.kernel.chain import Advance, Chain, Draws
 from unfunnel.kernel.transition import StepTuning
-from unfunnel.maps.map import diagonal_map
+from unfunnel.maps.block.layer import Block
+from unfunnel.maps.block.search import BlockSearch
+from unfunnel.maps.map import Map, diagonal_map
 from unfunnel.maps.sample import Sample, scale_sample
 from unfunnel.warmup import settling
+from unfunnel.warmup.effort import effort_for
 from unfunnel.warmup.engine import Trace
-from unfunnel.warmup.ensemble import Ensemble, Runner, chain_at, trace_of
+from unfunnel.warmup.ensemble import Ensemble, Runner, chain_at, sites_of, trace_of
 from unfunnel.warmup.health import log_density_noise
+from unfunnel.warmup.marginal import Marginal
 from unfunnel.warmup.modes.bridge import bridge, proposed_ratios
 from unfunnel.warmup.modes.division import Divided, Needless, OneMode
 from unfunnel.warmup.modes.hopping import Confined, Mode
@@ -35,9 +40,12 @@ from unfunnel.warmup.modes.regions import (
     partition,
 )
 from unfunnel.warmup.modes.relabelling import Relabelling, Symmetry
-from unfunnel.warmup.modes.scouting import Peak, Scouts, flattened, sites_of
-from unfunnel.warmup.schedule import Tuning, warm_up
+from unfunnel.warmup.modes.scan import AT_HOME, summits_of
+from unfunnel.warmup.modes.scouting import Peak, Scouts, flattened
+from unfunnel.warmup.optimise import ceilings_over
+from unfunnel.warmup.schedule import Tuning, block_search, warm_up
 from unfunnel.warmup.stages import Stage
+from unfunnel.warmup.survey import Hints
 from unfunnel.wording import joined
 
 #: Each takes a warm-up, and makes every transition dearer.
@@ -65,6 +73,8 @@ _HOMING_ROUNDS, _HOMING_TRANSITIONS = 5, 8
 _HOMINGS = 2
 _HOMING_ORBIT = settling.ORBIT._replace(max_depth=4)
 _HOMING_TUNING = StepTuning(1.0, settling.SMOOTHNESS, settling.ORBIT.nuts_step_limit)
+#: Draws are of several modes if over this share are at home in others than their own.
+_STRAYS = 0.05
 #: The draws by which a mode is told from its relabellings.
 _FEW = 12
 
@@ -95,26 +105,30 @@ class Search:
     With 0, there is a search only if the chains themselves turn out to be in several modes.
     """
 
-    def __init__(self, scouts: Scouts, chains: int, length: int | None, starts: int | None) -> None:
+    def __init__(
+        self, scouts: Scouts, chains: int, length: int | None, starts: int | None, blocks: BlockSearch[Block]
+    ) -> None:
         self._scouts, self._model, self._chains, self._length = scouts, scouts.model, chains, length
-        self._starts = starts
+        self._starts, self._blocks = starts, blocks
         self._found: list[_Tuned] = []
         self._relabelling: Relabelling | None = None
         #: Whether a point has turned out to be a relabelling, and whether a mode had to be left out.
         self._relabelled = self._overflowed = False
         self._warm_ups = 0
+        self._first = OneMode(scouts, watches=True)
 
     def run(self, first: Callable[[Runner], Tuning]) -> Found:
         """`first` warms up the run's own chains. If they share the only mode, nothing of theirs changes."""
-        runner = OneMode(self._scouts, watches=True)
+        runner = self._first
         with np.errstate(all="ignore"):
             try:
                 self._found.append(_Tuned.of(first(runner), runner.recent))
             except Divided as division:
                 self._admit_all(division.groups)
+            is_explained = self._scan()
             if self._starts is None and not self._is_multimodal:
                 self._search_modestly()
-            if self._starts or self._is_multimodal:
+            if self._starts or (self._is_multimodal and not is_explained):
                 self._search(self._starts or USUAL_STARTS)
             return self._conclude()
 
@@ -122,22 +136,84 @@ class Search:
     def _regions(self) -> list[Region]:
         return [each.region for each in self._found]
 
+    @functools.cached_property
+    def _ceilings(self) -> Floats:
+        return ceilings_over(self._model, self._found[0].draws.positions)
+
     @property
     def _is_multimodal(self) -> bool:
         return len(self._found) > 1 or self._relabelled
 
+    def _scan(self) -> bool:
+        """Add the modes of the hyperparameters' marginal that the chains have not settled in.
+
+        True if there are any, and the latent coordinates are normal, so that there can be no others.
+        """
+        structure, scouts, dim = self._blocks.reader.last, self._scouts, self._model.dim
+        if not (structure and self._blocks.found):
+            return False
+        block = self._blocks.found[0]
+        marginal = Marginal.of(scouts.evaluate, block, dim, structure.is_normal and not block.is_frozen)
+        chosen, thorough = (
+            marginal.hyperparameters,
+            self._starts != 0 and not effort_for(self._model).is_large,
+        )
+        draws, least = self._found[0].draws.positions[:, chosen], least_log_mass(self._regions)
+        summits = summits_of(marginal, draws, self._ceilings[chosen], least, thorough, scouts.rng)
+        waiting = dict(enumerate(summits))
+        for tuned in list(self._found) if summits else ():
+            places = tuned.draws.positions[:, chosen]
+            distances = np.array([each.distances(places) for each in summits])
+            nearest, shares = (
+                int(np.median(distances, axis=1).argmin()),
+                np.mean(distances < AT_HOME * len(chosen), axis=1),
+            )
+            if (
+                np.delete(shares, nearest).sum() > _STRAYS
+                and summits[nearest].log_mass > tuned.region.log_mass - _LAPLACE_ERRORS
+            ):
+                self._found = [
+                    each for each in self._found if each is not tuned
+                ]  # its one map was fitted to several modes
+            elif shares[nearest] > 1 / 2:
+                waiting.pop(nearest, None)
+        regions = [
+            Region(marginal.map_at(each), np.array([each.log_mass]), np.zeros(1)) for each in waiting.values()
+        ]
+        for index, (map, *_) in enumerate(regions):
+            draws_there = scouts.visit(map.unwhiten(scouts.rng.standard_normal((2 * _FEW, dim))))
+            draws_there = draws_there.of(
+                np.argsort(draws_there.log_densities - log_density_under(map, draws_there.positions))[_FEW:]
+            )
+            self._overflowed |= len(self._found) >= MOST_MODES
+            if not self._overflowed and (np.isfinite(draws_there.log_densities).all() or not self._found):
+                self._found.append(
+                    self._tuned_at(draws_there, map, [*self._regions, *regions[index + 1 :]], ())
+                )
+        least = least_log_mass(self._regions)
+        self._found = [each for each in self._found if each.region.log_ratios.max() > least]
+        return bool(regions) and structure.is_normal
+
     def _search_modestly(self) -> None:
-        (tuning, recent, _, _), runner = self._found[0], self._scouts.runner
+        recent, runner = self._found[0].recent, self._scouts.runner
         steps = np.mean([draws.records["n_steps"].mean() for draws in recent])
         budget = _SHARE * (runner.gradients + _USUAL_DRAWS * steps)
         end = runner.gradients + budget
-        starts = self._starts_among(min(_MOST_POINTS, int(_POINTS_SHARE * budget)), 1.0)
+        # A survey has put the chains elsewhere than their own optima, which may be in other modes.
+        for peak in (
+            () if any(each.name == "optimise" for each in self._found[0].tuning.stages) else self._first.peaks
+        ):
+            if self._is_new(peak.draw) and self._has_mass(peak, runner.gradients + self._model.dim < end):
+                self._follow(peak)
         # A wide start is further out than the chains' were, so it is given twice their cost.
-        cost = 2 * tuning.stages[0].gradients / self._chains
+        cost = 2 * self._first.optimising_cost
+        if cost > budget:
+            return
+        starts = self._starts_among(min(_MOST_POINTS, int(_POINTS_SHARE * budget)), 1.0)
         for taken in range(min(len(starts.positions), USUAL_STARTS)):
             if runner.gradients + cost > end or self._is_multimodal:
                 break
-            (peak,) = self._scouts.optimise(starts.of(np.s_[taken : taken + 1]))
+            (peak,) = self._scouts.optimise(starts.of(np.s_[taken : taken + 1]), self._ceilings)
             if self._is_new(peak.draw) and self._has_mass(peak, runner.gradients + self._model.dim < end):
                 self._follow(peak)
 
@@ -146,7 +222,9 @@ class Search:
         chosen = self._starts_among(_POINTS_A_START * count, _WIDER).of(np.s_[: (count + 1) // 2])
         others = self._scouts.visit(self._points(count - len(chosen.positions), _WIDER))
         starts = _joined([chosen, others.of(np.isfinite(others.log_densities))])
-        for peak in sorted(self._scouts.optimise(starts), key=lambda each: -each.rough_log_mass):
+        for peak in sorted(
+            self._scouts.optimise(starts, self._ceilings), key=lambda each: -each.rough_log_mass
+        ):
             # An optimisation can end far from a funnel's mass. A search that was asked for lets a chain tell.
             if self._is_new(peak.draw) and (self._starts or self._has_mass(peak, True)):
                 self._follow(peak)
@@ -175,7 +253,7 @@ class Search:
         around_start = [self._model.random_start(rng, spread) for spread in spreads]
         spreads = (width * _WIDEST_MODE) ** rng.uniform(0.2, 1, (half, 1))
         around_mode = self._found[0].tuning.map.unwhiten(spreads * rng.standard_normal((half, dim)))
-        return self._scouts.within_reason(np.vstack([*around_start, around_mode]), self._found[0].draws, width)
+        return np.minimum(np.vstack([*around_start, around_mode]), self._ceilings)
 
     def _is_new(self, points: Trace) -> bool:
         return not account_for(self._regions, points)
@@ -245,24 +323,30 @@ class Search:
         if len(self._found) >= MOST_MODES or self._warm_ups >= 2 * MOST_MODES:
             self._overflowed = True
             return
-        self._warm_ups += 1
-        rivals = [*self._regions, *map(_rough_region, waiting)]
-        runner = OneMode(self._scouts, partition(rivals) if rivals else None, known=self._regions)
-        sites = sites_of(draws.of(-1 - np.arange(self._chains) % len(draws.positions)))
-        states = [self._scouts.random_state() for _ in sites]
-        before = runner.gradients
         try:
-            tuning = warm_up(self._model, runner, sites, states, None, self._length, _rough_region(draws).map)
+            tuned = self._tuned_at(
+                draws, _rough_region(draws).map, [*self._regions, *map(_rough_region, waiting)], self._regions
+            )
         except Needless:
             return
-        # The first stage is charged with all that came before it, which was the search.
-        first, *later = tuning.stages
-        stages = [first._replace(gradients=first.gradients - before), *later]
-        tuned = _Tuned.of(tuning._replace(stages=stages), runner.recent)
         if not self._found or (self._is_new(tuned.draws) and not self._is_relabelling(_few(tuned.draws))):
             self._found.append(tuned)
             least = least_log_mass(self._regions)
             self._found = [each for each in self._found if each.region.log_ratios.max() > least]
+
+    def _tuned_at(self, draws: Trace, map: Map, rivals: Sequence[Region], known: Sequence[Region]) -> _Tuned:
+        """A warm-up from these draws under this map, kept from its rivals. Raises `Needless` beside `known`
+        ones."""
+        self._warm_ups += 1
+        runner = OneMode(self._scouts, partition(rivals) if rivals else None, known=known)
+        sites = sites_of(draws.of(-1 - np.arange(self._chains) % len(draws.positions)))
+        states, before = [self._scouts.random_state() for _ in sites], runner.gradients
+        blocks = block_search(self._model, Hints(), None)
+        tuning = warm_up(self._model, runner, sites, states, None, self._length, Hints(map), blocks)
+        # The first stage is charged with all that came before it, which was the search.
+        first, *later = tuning.stages
+        stages = [first._replace(gradients=first.gradients - before), *later]
+        return _Tuned.of(tuning._replace(stages=stages), runner.recent)
 
     def _conclude(self) -> Found:
         symmetries = [self._copies(each) for each in self._found]
