@@ -99,7 +99,8 @@ for (response in names(responses)) for (name in responses[[response]]) {
   if ("cens" %in% family$ad) {
     joined <- paste(response, if (grepl("|", response, fixed = TRUE)) "+" else "|")
     write_program(paste0("cens_", name), as.formula(paste(joined, "cens(side) ~ x")), family = family)
-    write_program(paste0("trunc_", name), as.formula(paste(joined, "trunc(ub = 20) ~ x")), family = family)
+    bound <- if (grepl("unit", response)) 0.95 else if (response == "angle") 2 else 20
+    write_program(paste0("trunc_", name), as.formula(sprintf("%s trunc(ub = %s) ~ x", joined, bound)), family = family)
   }
 }
 

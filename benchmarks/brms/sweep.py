@@ -19,6 +19,8 @@ from unfunnel.models.stan import regression
 
 #: A Gaussian process's density is too noisy for a short step, and others bend too much for a long one.
 _STEPS, _TOLERANCE = (1e-6, 1e-4, 1e-3), 1e-4
+#: brms 2.23's density reads a threshold beyond the last, which Stan's compiler cannot see.
+_OUT_OF_RANGE = "dpars_hurdle_cumulative"
 
 
 def fault_of(folder: Path, draws: int) -> str:
@@ -89,7 +91,11 @@ def main() -> None:
             note(f"{folder.name} ({time.process_time() - began:.1f} s): {faults[folder.name] or 'ok'}")
     save(arguments, ({"program": name, "fault": fault} for name, fault in faults.items()))
     kinds = collections.Counter(name.partition("_")[0] for name in faults)
-    invalid = [name for name, fault in faults.items() if re.match("(Syntax|Semantic) error", fault)]
+    invalid = [
+        name
+        for name, fault in faults.items()
+        if re.match("(Syntax|Semantic) error", fault) or (fault and name == _OUT_OF_RANGE)
+    ]
     failed = {name: fault for name, fault in faults.items() if fault and name not in invalid}
     rows = [
         [kind, count, *(sum(name.startswith(kind) for name in group) for group in (invalid, failed))]

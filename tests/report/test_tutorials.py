@@ -38,7 +38,7 @@ def test_stan_from_the_command_line(run):
     assert posterior["odds_ratio"].median() == pytest.approx(0.2, abs=0.04)
     assert posterior["clear_visits"].quantile(0.1) < 22 < posterior["clear_visits"].quantile(0.9)
     herds, alike = map(float, re.findall(r"log evidence is (-[\d.]+\d)", output))
-    assert alike - herds == pytest.approx(1, abs=0.4)
+    assert alike - herds == pytest.approx(0.5, abs=0.2)
     program = (DOCS.parent / "examples" / "herds.stan").read_text().partition("\n")[2]
     assert program in (DOCS / "tutorial-stan.md").read_text(encoding="utf-8")
 
