@@ -44,6 +44,8 @@ nav:
   - Home: README.md
   - Tutorials:
       - Stan from the command line: docs/tutorial-stan.md
+      - A weekly job in PyMC: docs/tutorial-pymc.md
+      - A large mixed model in brms: docs/tutorial-brms.md
   - Bring a model:
       - docs/stan.md
       - docs/r.md

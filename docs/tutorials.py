@@ -21,7 +21,7 @@ from typing import Any
 from unfunnel.cli import main
 
 DOCS = Path(__file__).resolve().parent
-TUTORIALS = ("tutorial-stan.md", "leapfrog.md", "conditioning.md")
+TUTORIALS = ("tutorial-stan.md", "tutorial-pymc.md", "tutorial-brms.md", "leapfrog.md", "conditioning.md")
 
 # A block of code, and the block that holds what it printed last time.
 _BLOCK = re.compile(r"```(python|console|r)\n(.*?)```\n(?:\n```text\n.*?```\n)?", re.DOTALL)

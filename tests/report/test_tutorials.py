@@ -1,8 +1,11 @@
+import os
 import re
 import runpy
 from pathlib import Path
 
 import pytest
+
+import unfunnel as uf
 
 DOCS = Path(__file__).parents[2] / "docs"
 
@@ -41,6 +44,23 @@ def test_stan_from_the_command_line(run):
     assert alike - herds == pytest.approx(0.5, abs=0.2)
     program = (DOCS.parent / "examples" / "herds.stan").read_text().partition("\n")[2]
     assert program in (DOCS / "tutorial-stan.md").read_text(encoding="utf-8")
+
+
+def test_a_weekly_job_in_pymc(run):
+    pytest.importorskip("pymc", "6")
+    pytest.importorskip("arviz", "1.0")
+    names = run("tutorial-pymc.md")
+    assert names["comparison"].index[0] == "beta_binomial"
+    assert 0.85 < names["covered"] <= 1
+    assert names["spread"].sel(dest="BGR") > names["spread"].sel(dest="ATL")
+    assert uf.diagnose(names["refit"]).ok and names["refit"].posterior.sizes["dest"] == 96
+
+
+@pytest.mark.skipif("UNFUNNEL_TEST_R" not in os.environ, reason="needs R, which `.ci/r` provides")
+def test_a_large_mixed_model_in_brms(run):
+    output = run("tutorial-brms.md", {"lme4::InstEval": "droplevels(lme4::InstEval[1:2000, ])"})["output"]
+    bridged, ratio = map(float, re.findall(r"(?:fit over alike:|ratio is) ([-\d.]+)", output))
+    assert "Problem" not in output and bridged == pytest.approx(ratio, abs=0.5)
 
 
 def test_leapfrog_and_its_correction(run, tmp_path):
