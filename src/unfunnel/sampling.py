@@ -72,8 +72,8 @@ def sample(
             Parameters that it leaves out start at random.
         method: None learns the geometry and chooses everything. `NUTS(...)` and `HMC(...)` are the
             classical samplers.
-        tuning: An earlier fit of this model to similar data. Warm-up begins from its map and its last
-            draws.
+        tuning: An earlier fit of this model to similar data, perhaps with fewer or more groups. Warm-up
+            begins from its map and its last draws.
         cores: Threads on this machine. None takes all that the process may use, or one for a model
             that holds the GIL. It changes no draw.
         executor: A Dask client whose workers run the chains. It changes no draw.
