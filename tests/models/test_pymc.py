@@ -300,6 +300,19 @@ def test_starts_take_every_form_of_initvals():
             start(bad)
 
 
+@pytest.mark.parametrize("is_data", [False, True])
+def test_a_new_group_is_predicted_while_the_observed_values_stay_behind(is_data):
+    with pm.Model(coords={"school": ["a", "b"]}) as source:
+        seen = pm.Data("seen", [1.0, 2.0], dims="school") if is_data else [1.0, 2.0]
+        errors = pm.Data("errors", [1.0, 1.0], dims="school")
+        pm.Normal("y", pm.Normal("theta", dims="school"), errors, observed=seen, dims="school")
+    larger = uf.from_pymc(source).with_data({"errors": np.ones(3)}, coords={"school": list("abc")})
+    larger = pickle.loads(pickle.dumps(larger)).with_data({"errors": np.full(3, 1e-9)})
+    assert_allclose(larger.generate({"theta": np.array([[4.0, 5, 6]])}, 0).predicted["y"], [[4, 5, 6]])
+    with pytest.raises(uf.UnfunnelError, match="`y` has no observed values"):
+        larger.evaluator()
+
+
 def test_coords_resize_a_dimension():
     with pm.Model(coords={"store": ["a", "b"], "week": [1, 2, 3]}) as source:
         effect = pm.ZeroSumNormal("effect", dims="store")

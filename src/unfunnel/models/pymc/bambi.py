@@ -51,10 +51,9 @@ class BambiModel(PymcModel):
         labels: Coords,
         centres: Centres,
         left_out: list[str],
-        unobserved: Collection[str] = (),
         spec: Any = None,
     ) -> None:
-        super().__init__(source, data, labels, unobserved=unobserved)
+        super().__init__(source, data, labels)
         self._centres, self._left_out, self._spec = centres, left_out, spec
         order = sorted(labels, key=lambda dim: dim.endswith("__factor_dim"))
         self._axes = {
@@ -67,7 +66,7 @@ class BambiModel(PymcModel):
     def __reduce__(self) -> tuple[Any, ...]:
         """A `bambi.Model` holds the frames of its callers, so it stays behind."""
         parts = self._program.source, self._data, self.coords
-        return pickled_by_value(BambiModel, *parts, self._centres, self._left_out, self._outdated)
+        return pickled_by_value(BambiModel, *parts, self._centres, self._left_out)
 
     def with_data(self, data: Any, *, coords: Coords | None = None) -> Model:
         """`data` is a DataFrame. Without the response, the model can predict it but not be sampled."""
@@ -76,9 +75,10 @@ class BambiModel(PymcModel):
         if self._spec is None:
             raise InputError("`with_data` needs Bambi 0.21 or later, and a model that was not unpickled.")
         new, has_response = on_rows(self._spec, data)
-        built = new.backend.model
-        unobserved = [] if has_response else [each.name for each in built.observed_RVs]
-        return BambiModel(*parts_of(built), self._centres, self._left_out, unobserved, self._spec)
+        source, values, labels = parts_of(new.backend.model)
+        if not has_response:
+            source = source._replace(unobserved=frozenset(each.name for each in source.model.observed_RVs))
+        return BambiModel(source, values, labels, self._centres, self._left_out, self._spec)
 
     def coordinate_names(self) -> list[str]:
         """Each index has its axes in the result's order, so that a name means one entry everywhere."""

@@ -30,10 +30,7 @@ _STRATEGIES = ("prior", "support_point")
 
 
 class PymcModel(Model):
-    """`labels` are those that may still fit, and `coords` those that must. `program` may serve these data.
-
-    `unobserved` names the observed variables whose values only hold a place.
-    """
+    """`labels` are those that may still fit, and `coords` those that must. `program` may serve these data."""
 
     language: Language = "pymc"
 
@@ -44,21 +41,22 @@ class PymcModel(Model):
         labels: Coords,
         coords: Coords | None = None,
         program: Program | None = None,
-        unobserved: Collection[str] = (),
     ) -> None:
-        program = self._program = program if program and program.serves(data) else Program(source, data)
+        if not (program and program.source is source and program.serves(data)):
+            program = Program(source, data)
+        self._program = program
         self._data, self.name, self.dim = data, source.name, program.dim
         with program.bound(data):
             position = program.initial_point(0)
             program.index_check(position)
-            variables = self._describe(position, unobserved)
+            variables = self._describe(position)
         variables, self.coords = label(
             variables, {**still_fitting(labels, variables, None), **(coords or {})}, None
         )
         self.predictable = [variable for variable in variables if variable.role == "observed"]
         self.variables = [variable for variable in variables if variable.name not in self._outdated]
 
-    def _describe(self, position: Floats, unobserved: Collection[str]) -> list[Variable]:
+    def _describe(self, position: Floats) -> list[Variable]:
         program, model = self._program, self._program.model
         observed = _in_order(find_observations(model), program.source.model.observed_RVs)
         observed_shapes = {name: value.shape for name, value in observed.items()}
@@ -69,7 +67,7 @@ class PymcModel(Model):
         self._outdated = [
             name
             for name, value in observed.items()
-            if value.shape != observed_shapes[name] or name in unobserved
+            if value.shape != observed_shapes[name] or name in program.source.unobserved
         ]
         # PyMC 5 counts the `pm.Data` of an observed variable among the constants.
         sources = [
@@ -128,6 +126,7 @@ class PymcModel(Model):
                         f"`{dim}` now has length {resized[dim]:,}, but `{name}` still has {length:,} entries "
                         f"along it. Give `with_data` a new `{name}` too."
                     )
+        source = source.with_lengths(resized)
         try:
             return PymcModel(
                 source, Data(values | new, lengths | resized), self.coords, coords, self._program

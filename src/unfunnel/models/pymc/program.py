@@ -45,6 +45,25 @@ class Source(NamedTuple):
     order: Sequence[str]
     name: str
     check_bounds: bool
+    #: The observed variables whose values only hold a place. They can be predicted, but not sampled.
+    unobserved: frozenset[str] = frozenset()
+
+    def with_lengths(self, lengths: Mapping[str, int]) -> "Source":
+        """Observed values that are no `pm.Data` cannot be replaced, so they are stretched to fit."""
+        stretched = {}
+        for rv in self.model.observed_RVs:
+            value, dims = self.model.rvs_to_values[rv], self.model.named_vars_to_dims.get(rv.name, ())
+            if isinstance(value, pt.TensorConstant) and len(dims) == value.ndim:
+                shape = tuple(map(lengths.get, dims, value.data.shape))
+                if shape != value.data.shape:
+                    stretched[rv.name] = pt.constant(np.resize(value.data, shape), name=value.name)
+        if not stretched:
+            return self
+        model = _frozen(self.model, [], [])
+        for name, value in stretched.items():
+            del model.values_to_rvs[model.rvs_to_values[model[name]]]
+            model.create_value_var(model[name], value_var=value, default_transform=None, transform=None)
+        return self._replace(model=model, unobserved=self.unobserved.union(stretched))
 
 
 def parts_of(model: Any) -> tuple[Source, Data, Coords]:
