@@ -31,14 +31,15 @@ class Output(NamedTuple):
 
 def outputs_of(columns: Sequence[str], block_ends: Sequence[int]) -> dict[str, Output]:
     """Group column names such as `m.2.1` into variables."""
-    outputs, start = {}, 0
+    outputs: dict[str, Output] = {}
+    start = 0
     for name, group in itertools.groupby(columns, lambda column: column.partition(".")[0].partition(":")[0]):
         own, block = list(group), 1 + bisect(block_ends, start)
-        numbers = np.arange(start, start := start + len(own))
+        numbers = np.arange(start, start := start + len(own), dtype=float)
         if ":" in own[-1] or own[-1].endswith(".imag"):
             (variable,) = stanio.parse_header(",".join(own)).values()
             members = dict(
-                _members(name, variable.extract_reshape(1.0 * numbers[None], object=False)[0, ...])
+                _members(name, variable.extract_reshape(numbers[None], object=False)[0, ...])
             )
         else:  # stanio takes a second for each 200,000 columns
             members = {name: numbers.reshape([int(size) for size in own[-1].split(".")[1:]], order="F")}

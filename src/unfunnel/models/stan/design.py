@@ -49,10 +49,10 @@ class Term(NamedTuple):
 
 class Design(NamedTuple):
     """`numbers` has the outcome, the trials, the dense columns, and the weights of the first of `indices`,
-    each as a row. `places` are the dense columns' coefficients, among `count`."""
+    each as a row. `places` are the dense columns' coefficients, among `width`."""
 
     family: int
-    count: int
+    width: int
     numbers: Floats
     places: Integers
     indices: NDArray[np.uint32]
@@ -83,10 +83,10 @@ class WholeDensity:
     """One thread's density of the whole program, from that of the rest. It has `dim` coordinates."""
 
     def __init__(self, design: Design, rest: Density, dim: int) -> None:
-        self._design, self._scratch = design, np.zeros(1 + 3 * _BLOCK + 2 * (dim + design.count))
+        self._design, self._scratch = design, np.zeros(1 + 3 * _BLOCK + 2 * (dim + design.width))
         self._scratch[0] = design.constant
         dense, (picked, rows) = len(design.places), design.indices.shape
-        sizes = design.family, dim, design.count, rows, dense, picked, len(design.numbers) - 2 - dense
+        sizes = design.family, dim, design.width, rows, dense, picked, len(design.numbers) - 2 - dense
         arrays = design.numbers, design.places, design.indices, self._scratch
         self._words = np.array([*sizes, *rest, *(array.ctypes.data for array in arrays)], np.int64)
         self.density = Density(function_address(whole_density().ctypes), self._words.ctypes.data)
@@ -100,7 +100,7 @@ def _exp(x: float) -> float:
     for power in range(len(_EXP_SERIES)):
         total = total * left + _EXP_SERIES[power]
     # Adding 2^52 leaves an integer in the lowest bits, from which it is shifted into the exponent.
-    return total * np.int64(np.float64(twos + (2.0**52 + 1023)).view(np.int64) << 52).view(np.float64)  # type: ignore[no-any-return]
+    return total * np.int64(np.float64(twos + (2.0**52 + 1023)).view(np.int64) << 52).view(np.float64)
 
 
 @hot_and_short

@@ -101,7 +101,7 @@ class ProgramModel(StanModel):
         if whole is self._variants.program:
             return None
         recipe = self._variants.recipe(whole.only(("functions", *DENSITY_BLOCKS)))
-        return build_handle(recipe).log_density  # type: ignore[no-any-return]
+        return build_handle(recipe).log_density
 
     def dropped_constants(self, positions: Floats) -> Floats:
         parameters = self._variants.program.declarations.get("parameters", [])

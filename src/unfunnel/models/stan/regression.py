@@ -104,11 +104,11 @@ def _without_one(
 
 
 class _Product(NamedTuple):
-    """A term of the predictor: coefficients from `first` on, which `index` picks, times columns of data."""
+    """A term of the predictor: coefficients from `first` on, which `picker` indexes, times columns of data."""
 
     first: int
-    count: int
-    index: str
+    size: int
+    picker: str
     columns: list[str]
 
 
@@ -259,7 +259,7 @@ class _Taker:
             text = self._coefficients("-", [f"log({extra})"], "", "", [])
             ways = f"dot_product({repeats.tolist()}, lbeta({counts.tolist()}, {extra}))"
             text += f"target += unfunnel_extra * {extra} - {ways};"
-            constant = -np.log(counts) @ repeats
+            constant = -float(np.log(counts) @ repeats)
         elif family.startswith("ordered"):
             return self._ordinal()
         else:
@@ -293,7 +293,7 @@ class _Taker:
         )
 
     def _terms(self) -> Iterator[Term]:
-        wanted = list({name: 0 for each in self._products for name in (each.index, *each.columns) if name})
+        wanted = list({name: 0 for each in self._products for name in (each.picker, *each.columns) if name})
         values = dict(zip(wanted, self._values(wanted), strict=True))
         for first, count, index, columns in self._products:
             if columns and values[columns[0]].ndim == 2:

@@ -69,7 +69,8 @@ def with_supplied(program: Program) -> Program:
 
         return re.sub(r"(?<![\w.])[A-Za-z]\w*(?=\s*\()", name_for, text)
 
-    blocks, added = {name: renamed(text, name) for name, text in blocks.items()}, {}
+    blocks = {name: renamed(text, name) for name, text in blocks.items()}
+    added: dict[str, str] = {}
     while unread := sorted(wanted - added.keys()):
         added |= {name: renamed(library[name], "") for name in unread}
     if blocks == program.blocks:
