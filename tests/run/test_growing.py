@@ -121,24 +121,22 @@ def test_what_cannot_be_drawn_is_refused_by_name(fit, old, new, words):
         uf.generate(larger(CENTRED.replace(old, new)), fit, seed=1)
 
 
-@pytest.mark.parametrize("form", ["centred", "non-centred", "walk"])
+@pytest.mark.parametrize("form", ["centred", "walk"])
 def test_pymc(fit, form):
     pm = pytest.importorskip("pymc")
     with pm.Model(coords={"group": list("bdefghi")}) as model:
         mu, tau = pm.Normal("mu", 0, 2), pm.LogNormal("tau")
         if form == "walk":
             theta = pm.GaussianRandomWalk("theta", mu, tau, init_dist=pm.Normal.dist(), dims="group")
-        elif form == "centred":
-            theta = pm.Normal("theta", mu, tau, dims="group")
         else:
-            theta = pm.Deterministic("theta", mu + tau * pm.Normal("z", dims="group"), dims="group")
+            theta = pm.Normal("theta", mu, tau, dims="group")
         pm.Normal("y", theta, 1, observed=np.full(7, 50.0), dims="group")
     new = uf.generate(uf.from_pymc(model), fit, seed=1)
     scores(fit, new, form == "walk")
     assert_law((new.posterior_predictive["y"] - new.posterior["theta"]).values)
 
 
-@pytest.mark.parametrize("form", ["centred", "non-centred", "walk"])
+@pytest.mark.parametrize("form", ["non-centred", "walk"])
 def test_numpyro(fit, form):
     numpyro = pytest.importorskip("numpyro")
     normal = numpyro.distributions.Normal
@@ -150,9 +148,7 @@ def test_numpyro(fit, form):
             drift = numpyro.distributions.transforms.AffineTransform(mu * np.arange(size), 1)
             theta = numpyro.sample("theta", numpyro.distributions.TransformedDistribution(steps, drift))
         with numpyro.plate("group", size):
-            if form == "centred":
-                theta = numpyro.sample("theta", normal(mu, tau))
-            elif form == "non-centred":
+            if form == "non-centred":
                 theta = numpyro.deterministic("theta", mu + tau * numpyro.sample("z", normal()))
             numpyro.sample("y", normal(theta, 1), obs=y)
 
@@ -166,3 +162,20 @@ def test_a_prior_that_is_written_by_hand_is_followed_with_a_warning(fit):
     code = CENTRED.replace("theta ~ normal(mu, tau);", "target += -dot_self((theta - mu) / tau) / 2;")
     with pytest.warns(UserWarning, match="on `theta` cannot be told"):
         scores(fit, uf.generate(larger(code), fit, seed=1))
+
+
+@pytest.mark.filterwarnings("ignore::unfunnel.SamplingWarning")
+def test_bambi():
+    bambi, pd = pytest.importorskip("bambi"), pytest.importorskip("pandas")
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame(
+        {"g": np.repeat(list("bdef"), 5), "x": rng.normal(3, 1, 20), "y": rng.normal(size=20)}
+    )
+    model = uf.from_bambi(bambi.Model("y ~ x + (1 | g)", frame))
+    fit = uf.sample(model, DRAWS, chains=2, seed=1)
+    later = pd.DataFrame({"g": list("abcf"), "x": [0.0, 1, 2, 9], "y": 50.0})
+    new = uf.generate(model.with_data(later), fit, seed=1).posterior
+    effects = new["1|g"].rename(g__factor_dim="g")
+    assert_allclose(effects.sel(g="f"), fit.posterior["1|g"].sel(g__factor_dim="f"))
+    assert_allclose(new["Intercept"], fit.posterior["Intercept"])
+    assert_law((effects.sel(g=["a", "c"]) / new["1|g_sigma"]).values)

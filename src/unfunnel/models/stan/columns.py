@@ -38,9 +38,7 @@ def outputs_of(columns: Sequence[str], block_ends: Sequence[int]) -> dict[str, O
         numbers = np.arange(start, start := start + len(own), dtype=float)
         if ":" in own[-1] or own[-1].endswith(".imag"):
             (variable,) = stanio.parse_header(",".join(own)).values()
-            members = dict(
-                _members(name, variable.extract_reshape(numbers[None], object=False)[0, ...])
-            )
+            members = dict(_members(name, variable.extract_reshape(numbers[None], object=False)[0, ...]))
         else:  # stanio takes a second for each 200,000 columns
             members = {name: numbers.reshape([int(size) for size in own[-1].split(".")[1:]], order="F")}
         outputs |= {

@@ -104,7 +104,7 @@ def _without_one(
 
 
 class _Product(NamedTuple):
-    """A term of the predictor: coefficients from `first` on, which `picker` indexes, times columns of data."""
+    """A term of the predictor: coefficients from `first` on, indexed by `picker`, times data columns."""
 
     first: int
     size: int

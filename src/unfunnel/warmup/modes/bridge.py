@@ -65,13 +65,20 @@ def bridge(drawn: Floats, proposed: Floats) -> Estimate:
         theirs = -np.logaddexp(log_odds, guess - proposed)
         low, high = (guess, high) if _log_mean(ours) < _log_mean(theirs) else (low, guess)
     ours, theirs = np.exp(ours - _log_mean(ours)), np.exp(theirs - _log_mean(theirs))
-    error = math.sqrt(ours.var() / _effective_size(ours) + theirs.var() / len(theirs))
+    error = math.sqrt(_variance_of_mean(ours, _effective_size(ours)) + _variance_of_mean(theirs, len(theirs)))
     reliable = error < LARGEST_ERROR and not (_is_heavy(ours.ravel()) or _is_heavy(theirs))
     return Estimate(float(guess), max(error, _ROUNDING * (1 + abs(guess))), reliable)
 
 
 def _log_mean(logs: Floats) -> float:
     return float(logs.max() + np.log(np.exp(logs - logs.max()).mean()))
+
+
+def _variance_of_mean(terms: Floats, size: float) -> float:
+    """At the upper end of its own 95% interval. Terms with a long tail usually show too little of it, and
+    then their mean is off as well."""
+    squares = np.square(terms - terms.mean())
+    return float(squares.mean() + 2 * squares.std() / math.sqrt(size)) / size
 
 
 def _effective_size(terms: Floats) -> float:
