@@ -93,7 +93,7 @@ def screen(draws: NDArray[Any]) -> Screen:
             values = values.copy()
         steps = np.array(values.strides) // values.itemsize
         flat = as_strided(values, (1 + steps @ (np.array(values.shape) - 1),), (8,), writeable=False)
-        screen_columns(flat, *values.shape[:2], (steps[0], steps[1]), _landmarks(values), figures)
+        screen_columns(flat, len(values), values.shape[1], (steps[0], steps[1]), _landmarks(values), figures)
         figures[~np.isfinite(figures[:, 3])] = np.nan
     return Screen(Mixing(*figures.T[:3]), figures[:, 3])
 
