@@ -35,6 +35,13 @@ generate <- function(draws, data = list(), file = NULL, seed = NULL) {
   as_our_draws(reply$chains, entries_of(lapply(reply$shapes, as.integer)), list(verdict = verdict(draws)))
 }
 
+# A part of the draws no longer knows its program, and is a plain `draws_array`.
+`[.unfunnel_draws` <- function(x, ...) {
+  part <- NextMethod()
+  oldClass(part) <- setdiff(oldClass(part), "unfunnel_draws")
+  part
+}
+
 log_lik.unfunnel_draws <- function(object, variable = "log_lik", ...) {
   draws <- pointwise_draws(object, variable)
   matrix(draws, ncol = dim(draws)[3], dimnames = list(NULL, dimnames(draws)[[3]]))

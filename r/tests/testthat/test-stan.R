@@ -77,6 +77,8 @@ test_that("draws give loo, the evidence and new quantities once their files are 
   expect_equal(rstantools::log_lik(new)[, 2], dnorm(1, c(wide[, , "mu"]), log = TRUE))
   expect_error(bridgesampling::bridge_sampler(new), "do not know their program")
   expect_false(unfunnel::verdict(wide[1:10, , ])$ok)
+  expect_identical(class(posterior::subset_draws(wide, "mu")), c("draws_array", "draws", "array"))
+  expect_identical(wide[1:2, 1, "mu", drop = TRUE], unclass(wide)[1:2, 1, "mu"])
 })
 
 test_that("errors and bad verdicts are passed on", {

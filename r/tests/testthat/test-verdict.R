@@ -15,6 +15,9 @@ test_that("the verdict is of the draws that the object holds", {
 test_that("a combined fit keeps what was wrong with a part", {
   data <- transform(cars, twice = 2 * speed)
   improper <- quietly(unfunnel::brm(dist ~ speed + twice, data, chains = 2, iter = 400, seed = 1))
+  first <- unfunnel::verdict(improper)$findings[[1]]
+  expect_equal(first$kind, "improper")
+  expect_contains(first$parameters, "twice")
   proper <- quietly(update(improper, prior = brms::prior(normal(0, 5), class = b), seed = 1))
   expect_match(unfunnel::verdict(brms::combine_models(proper, improper))$text, "the run that made chains 3 to 4")
 })
