@@ -81,6 +81,7 @@ run <- function(name, code) {
   lacking <- outcomes <- character()
   for (statement in code) {
     outcome <- outcome_of(statement, globalenv(), lacking)
+    if (is.call(statement) && identical(statement[[1]], quote(`(`))) statement <- statement[[2]]
     if (outcome != "ran" && is.call(statement) && identical(statement[[1]], quote(`<-`))) {
       lacking <- c(lacking, all.vars(statement[[2]])[1])
     }

@@ -24,6 +24,8 @@ test_that("`kfold` by group has the exact value, and its refits begin from the f
   exact <- grouped_evidence(GROUPED$y) - vapply(1:4, function(k) grouped_evidence(GROUPED$y, folds != k), 0)
   expect_lt(max(abs(found$pointwise[, "elpd_kfold"] - exact)), 0.3)
   expect_equal(attr(found, "model_name"), "fit")
+  warming <- vapply(found$fits[, "fit"], function(each) each$unfunnel$n_warmup_gradients, 0)
+  expect_lt(mean(warming), fit$unfunnel$n_warmup_gradients)
 })
 
 test_that("`kfold` tells of refits that should not be trusted", {
