@@ -39,7 +39,7 @@ test_that("`brm_multiple` pools the data sets' draws, and judges each by itself"
   sets <- lapply(c(0, 5), function(shift) transform(cars, dist = dist + shift * speed))
   fit <- read_back(quietly(unfunnel::brm_multiple(dist ~ speed, sets, chains = 2, seed = 1, control = list(a = 1))))
   expect_s3_class(fit, "brmsfit_multiple")
-  expect_equal(unname(colMeans(as.array(fit, "b_speed")[, , 1])), 3.93 + c(0, 0, 5, 5), tolerance = 0.02)
+  expect_equal(unname(colMeans(as.array(fit, variable = "b_speed")[, , 1])), 3.93 + c(0, 0, 5, 5), tolerance = 0.02)
   expect_true(unfunnel::verdict(fit)$ok)
   expect_warning(
     short <- update(fit, newdata = rev(sets), iter = 20, silent = 2),
