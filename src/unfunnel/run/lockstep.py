@@ -16,7 +16,6 @@ from unfunnel.engines.lockstep.program import program_for
 from unfunnel.engines.lockstep.sticking import sticking_notes
 from unfunnel.engines.lockstep.tables import KINDS, usual_capacity
 from unfunnel.engines.stopping import Stop
-from unfunnel.errors import InputError
 from unfunnel.kernel.chain import Draws
 from unfunnel.models.contract import Model
 from unfunnel.models.jax.base import JaxModel
@@ -60,14 +59,11 @@ class LockstepSampler:
 
     def warm_up(self, start: Start) -> State:
         model, settings, earlier = self.model, self.settings, start.earlier_map
-        # The block of an earlier fit is read anew, which this engine does not do, so only its draws serve.
-        earlier = earlier if start.earlier_draws is None else None
-        for layer in earlier.layers if earlier else ():
-            if not isinstance(layer, KINDS):
-                raise InputError(
-                    f'The map of the fit given as `tuning` has a {layer.name} layer, which `engine="jax"` '
-                    'cannot run. Leave out `tuning` or `engine`, or give a fit made with `engine="jax"`.'
-                )
+        # Of an earlier fit whose map has a layer that this engine lacks, only the draws serve.
+        if earlier and not (
+            start.earlier_draws is None and all(isinstance(each, KINDS) for each in earlier.layers)
+        ):
+            earlier = None
         chains, groups, self.chains.gradients = settings.chains, len(start.sites), start.gradients
         if groups < chains and chains % groups == 0:
             self.attrs["superchains"] = groups
