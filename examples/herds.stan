@@ -15,7 +15,7 @@ parameters {
 model {
   level ~ normal(-2, 1.5);
   tau ~ normal(0, 1);
-  sigma ~ normal(0, 1);
+  sigma ~ lognormal(0, 0.5);
   effect ~ normal(0, tau);
   log_odds ~ normal(level[period] + effect[herd], sigma);
   cases ~ binomial_logit(animals, log_odds);

@@ -11,7 +11,7 @@ parameters {
 }
 model {
   level ~ normal(-2, 1.5);
-  sigma ~ normal(0, 1);
+  sigma ~ lognormal(0, 0.5);
   log_odds ~ normal(level[period], sigma);
   cases ~ binomial_logit(animals, log_odds);
 }
