@@ -107,7 +107,7 @@ def _new_gauge(
     probe: Probe, base: Floats, scales: list[int], suspects: Integers, n_sure: int
 ) -> tuple[Gauge, list[int]]:
     """A gauge, and the hyperparameters that mix its children."""
-    gradient, children = children_of(probe, base, scales)
+    gradient, children = children_of(probe, base, scales, are_scales=True)
     families = families_of(children, len(base))
     is_child = np.zeros(len(base), bool)
     for family in families:

@@ -21,7 +21,9 @@ class NoStructure(Exception):
     """The reason why a model has no structure that could be used, as the end of a sentence."""
 
 
-def moved(base: Floats, coordinates: Integers | list[int] | int, values: Floats | float) -> Floats:
+def moved(
+    base: Floats, coordinates: Integers | list[int] | int, values: Floats | list[float] | float
+) -> Floats:
     """Copies of `base`, each with one coordinate set to one value."""
     places, numbers = np.broadcast_arrays(np.atleast_1d(coordinates), values)
     points = np.tile(base, (len(places), 1))

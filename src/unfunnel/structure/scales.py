@@ -41,7 +41,7 @@ def find_scales(
     def has_children(batch: list[int]) -> bool:
         gradient, parents = children_of(probe, origin, batch)
         tried.extend(parents)
-        return any(is_scale(probe, origin, gradient, *each, rng) for each in list(parents.items())[:1])
+        return any(is_scale(probe, origin, gradient, each, parents, rng) for each in list(parents)[:1])
 
     in_batches(has_children, suspects, n_sure)
     if not tried:
@@ -57,21 +57,31 @@ def find_scales(
         base[list(children)] = np.maximum(medians[list(children)], 0.0)
         return base
 
-    if found := without_correlations(probe, origin, found):
-        base = base_for(found)
-        gradient, found = children_of(probe, base, list(found))
-        found = {
-            each: found[each] for each in found if is_scale(probe, base, gradient, each, found[each], rng)
+    scales: dict[int, Integers] = {}
+    found = without_correlations(probe, origin, found)
+    base = base_for(found)
+    # A suspect that fails may be a child itself, which spoils the test of its own scale until it is at zero.
+    for _ in range(2 if found else 0):
+        gradient, now = children_of(probe, base, list(found), are_scales=True)
+        scales |= {
+            each: now[each]
+            for each in now
+            if each not in scales and is_scale(probe, base, gradient, each, now, rng)
         }
-    return base_for(found), list(found)
+        if not base[failed := [each for each in found if each not in scales]].any():
+            break
+        base[failed] = 0.0
+    return base_for({each: np.union1d(found[each], scales[each]) for each in scales}), list(scales)
 
 
-def children_of(probe: Probe, base: Floats, suspects: list[int]) -> tuple[Floats, dict[int, Integers]]:
+def children_of(
+    probe: Probe, base: Floats, suspects: list[int], are_scales: bool = False
+) -> tuple[Floats, dict[int, Integers]]:
     """The gradient at `base`, and for each suspect the others, if any, whose gradient its neck stills."""
     gradients = probe(np.vstack([base, moved(base, suspects, NECK)]))
     sizes = np.abs(gradients)
     vanished = (sizes[1:] < _VANISHED * sizes[0]) & (sizes[0] > _UNREADABLE) & (base == 0)
-    vanished[np.arange(len(suspects)), suspects] = False
+    vanished[slice(None) if are_scales else np.arange(len(suspects)), suspects] = False
     found: dict[int, Integers] = {}
     taken = np.zeros(len(base), bool)
     # A child far from zero can still others' gradients too, by making their likelihood flat. But it then
@@ -96,20 +106,31 @@ def without_correlations(probe: Probe, origin: Floats, found: dict[int, Integers
 
 
 def is_scale(
-    probe: Probe, base: Floats, gradient: Floats, scale: int, children: Integers, rng: np.random.Generator
+    probe: Probe,
+    base: Floats,
+    gradient: Floats,
+    scale: int,
+    found: dict[int, Integers],
+    rng: np.random.Generator,
 ) -> bool:
     """Whether the likelihood is the same wherever the children times their scales are.
 
-    A precision or a dispersion can still gradients too, by making the likelihood flat, and fails this.
+    A precision or a dispersion can still gradients too, by making the likelihood flat, and fails this. So
+    does a factor of only some of a child's rows. `found` has the children of all that may be scales.
     """
+    other, neck = moved(base, scale, base[scale] + _SCALE_MOVE)[0], base.copy()
+    neck[list(found)], children = NECK, np.unique(np.concatenate(list(found.values())))
+    readings = np.stack([gradient, probe(other[None])[0]])[:, children]
     # Round-off is no reading.
-    children = children[np.abs(gradient[children]) > _VANISHED * np.abs(gradient[children]).max()]
-    other = moved(base, scale, base[scale] + _SCALE_MOVE)
-    readings = np.stack([gradient, probe(other)[0]])[:, children]
+    sizes = np.abs(readings[0]) * (readings[0] != readings[1])
+    children, readings = (
+        children[sizes > _VANISHED * sizes.max()],
+        readings[:, sizes > _VANISHED * sizes.max()],
+    )
     ratio = readings[1] / readings[0]
     # Each side is scaled down to meet the other, so that neither overflows.
     shrinking = np.minimum([ratio, 1 / ratio], 1)
-    points = np.vstack([base, other, moved(base, [scale, scale], NECK)])
+    points = np.array([base, other, neck, neck])
     move = _CHILD_MOVE * rng.standard_normal(len(children)) / np.sqrt(1 + np.abs(readings[0]))
     points[:, children] = np.tile(move * shrinking, (2, 1))
     gradients = probe(points)[:, children]

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from unfunnel.arrays import Floats
+from unfunnel.arrays import Floats, Integers
 from unfunnel.maps.affine import Affine
 from unfunnel.maps.block.layer import Block
 from unfunnel.maps.directions import directions
@@ -65,6 +65,8 @@ class Chooser:
     trim: Callable[[Layer], Layer] = lambda layer: layer
     #: Probed points for searched layers to be fitted to and judged on, besides the draws.
     tails: Split | None = None
+    #: Whether the present block stays. That of a large model is as good as its survey could make it.
+    keeps_block: bool = False
     memories: dict[type[Layer], dict[str, Any]] = field(default_factory=dict)
 
     def beats(self, candidate: Candidate, incumbent: Candidate) -> bool:
@@ -72,7 +74,8 @@ class Chooser:
         if self.tails and candidate.map.searched is not incumbent.map.searched:
             far = self.tails.held_out
             both = [Candidate(map, np.append(near, assess(map, far).residuals)) for map, near in both]
-        return wins(*(expenses(*each, self.effort.gradient_cost) for each in both))
+        are_alike = all(each.map.layer(Block) for each in both)
+        return wins(*(expenses(*each, self.effort.gradient_cost, are_alike) for each in both))
 
     def challenger(self, split: Split, present: Map, search: bool, thorough: bool = False) -> Candidate:
         """The best fresh map. Without `search` it keeps the present map's searched layer, and gains none.
@@ -82,7 +85,9 @@ class Chooser:
         refit = _Refit(self, split, present, search or not present.linear, {})
         best = next(refit.around(filter(None, [present.searched])), None) or refit.plain()
         small = NEGLIGIBLE if self.effort.is_dear else _small(present.dim)
-        for kind in [kind for kind in reversed(self.kinds) if kind.searched and search]:
+        for kind in [
+            kind for kind in reversed(self.kinds) if kind.searched and search and not self.keeps_block
+        ]:
             enough = (EXACT if best.map.layer(kind) else NEGLIGIBLE) if thorough else small
             if best.map.searched and best.map.searched.place > kind.place:
                 enough = max(_SMALL, _POOR_SHARE * present.dim)
@@ -146,7 +151,7 @@ class _Refit(NamedTuple):
             return
         found = [self.present.layer(Funnels)] if self.present.layer(Block) else []
         chosen = np.setdiff1d(np.arange(dim), block.plan.latents)
-        if search and len(chosen) > 1:
+        if search and len(chosen) > 1 and _part_of(best, inside.held_out, chosen) > NEGLIGIBLE:
             draws = Sample(*(np.ascontiguousarray(part[:, chosen]) for part in inside.training))
             within = best.map._replace(layers=tuple(each for each in best.map.layers if not each.searched))
             problem = Problem(
@@ -192,6 +197,12 @@ class _Refit(NamedTuple):
         probe, memory = None if outer else self.chooser.probe, self.chooser.memories.setdefault(kind, {})
         tails = self.chooser.tails.training if self.chooser.tails and not outer else None
         return Problem(split.training, np.zeros(0), scales, to_beat, probe, memory, tails)
+
+
+def _part_of(candidate: Candidate, inside: Sample, coordinates: Integers) -> float:
+    """The divergence in some coordinates, on draws that have been taken through the outermost layer."""
+    positions, gradients, _ = candidate.map._replace(layers=candidate.map.layers[:-1]).whiten(*inside)
+    return divergence(Sample(positions[:, coordinates], gradients[:, coordinates]).residuals())
 
 
 def _small(dim: int) -> float:

@@ -13,6 +13,11 @@ NEGLIGIBLE = 0.05
 EXACT = 1e-6
 # The steps that a draw takes grow as about this power of the divergence.
 _STEPS_POWER = 0.4
+# That holds among maps with a block. Without one, the misfit hides a neck that takes far more steps than it
+# shows, so the cost of a step counts only to this power.
+_DAMPING = 0.3
+# Past this misfit for each coordinate a step is given up, and so costs no more.
+_WILD = 300
 # Nanoseconds that a step takes besides the model and the map: in all, and for each coordinate.
 _STEP_COST, _COORDINATE_COST = 10_000, 30
 
@@ -29,13 +34,15 @@ def wins(candidate: Floats, incumbent: Floats) -> bool:
     return bool(savings.sum() > math.sqrt(savings @ savings))
 
 
-def expenses(map: Map, residuals: Floats, gradient_cost: float) -> Floats:
+def expenses(map: Map, residuals: Floats, gradient_cost: float, are_alike: bool) -> Floats:
     """What a draw would cost under a map, judged by each of its `‖z + g‖²`, in arbitrary units.
 
-    It rests on counts alone, so that draws do not depend on timing.
+    Maps `are_alike` if both have a block. It rests on counts alone, so that draws do not depend on timing.
     """
     step = gradient_cost + map.cost + _STEP_COST + _COORDINATE_COST * map.dim
-    return (residuals + NEGLIGIBLE) ** _STEPS_POWER * step
+    return (np.minimum(residuals, _WILD * map.dim) + NEGLIGIBLE) ** _STEPS_POWER * step ** (
+        1 if are_alike else _DAMPING
+    )
 
 
 def divergence(residuals: Floats) -> float:

@@ -121,8 +121,6 @@ class Warmup:
         self._split: Split | None = None
         #: Windows since the chains were last found on their way in, and refits since the last progress.
         self._steady = self._stalls = 0
-        #: Whether a survey has given a large model its searched layer, which is then not sought again.
-        self._is_settled = False
 
     def run(self, survey: Survey | None = None, earlier_divergence: float | None = None) -> None:
         """All of warm-up. `earlier_divergence` is that of an earlier fit, whose map is to be rechecked. The
@@ -147,7 +145,7 @@ class Warmup:
     def _survey(self, survey: Survey) -> bool:
         if found := survey(self.chooser):
             self._divergence, self._steady = found.divergence, _AFTER_SURVEY
-            self._is_settled = self._effort.is_large
+            self.chooser.keeps_block = self._effort.is_large
             self.engine.retune(found.divergence, 1.0)
         self._record("survey")
         return found is not None
@@ -200,9 +198,14 @@ class Warmup:
 
     def _freeze(self, count: int | None) -> None:
         plain = None
-        if self._is_settled and count is None:
+        if self.chooser.keeps_block and count is None and self._divergence < FITS_WELL:
             count = RECHECK.transitions
-        if count is None and self._split and not self.metric and self.engine.map.cost:
+        if (
+            count is None
+            and self._split
+            and not (self.metric or self.chooser.keeps_block)
+            and self.engine.map.cost
+        ):
             plain = self.chooser.classical(self._split, self.engine.map, "diagonal").map
         self.engine.freeze(count, plain)
         self._record("freeze")
@@ -224,7 +227,7 @@ class Warmup:
         elif (searching := self._is_due(search, incumbent)) or incumbent.divergence > enough:
             # The tails decide only once the bulk fits, and a linear map has no neck to get wrong.
             late = searching and self._steady > _ENOUGH_FOR_LINEAR and incumbent.divergence < FITS_WELL
-            curved = late and not engine.map.linear
+            curved = late and not (engine.map.linear or chooser.keeps_block)
             chooser.tails = probe_tails(engine.map, split.training, engine.probe) if curved else None
             challenger = chooser.challenger(split, engine.map, searching, search is Search.THOROUGHLY)
             # The refit has seen more draws, so it is the present map that has to win.
@@ -236,8 +239,6 @@ class Warmup:
 
     def _is_due(self, search: Search, incumbent: Candidate) -> bool:
         now, dim = incumbent.divergence, incumbent.map.dim
-        if self._is_settled:
-            return False
         if self._effort.is_dear:
             return search is not Search.NEVER
         if search is Search.IF_FAR:
@@ -250,10 +251,8 @@ class Warmup:
         map, divergence = self.engine.map, self._divergence
         if self.metric:
             return self._steady >= len(WINDOWS)
-        if self._is_settled:
-            return self._steady > _AFTER_SURVEY and (
-                divergence < _CLOSE or (self._stalls > 0 and self._steady > _AFTER_SURVEY + 1)
-            )
+        if self.chooser.keeps_block and divergence < FITS_WELL:
+            return self._steady > _AFTER_SURVEY + (divergence > _CLOSE)
         if divergence < (FITS_WELL if map.linear else EXACT):
             is_spared = self._effort.is_dear and divergence < _CLOSE
             return self._steady >= _ENOUGH_FOR_LINEAR - is_spared

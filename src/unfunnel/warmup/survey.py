@@ -31,7 +31,7 @@ _LEAST_GAIN, _GAIN_A_COORDINATE = 1.0, 0.002
 # A frozen factor holds for a move of the hyperparameters up to this squared distance, in standard deviations.
 _FAR_MOVE = 100
 # Chains are started under a map whose divergence is under this, and this much for each coordinate.
-_USABLE, _USABLE_SHARE = 20.0, 1.0
+_USABLE, _USABLE_SHARE = 5.0, 0.15
 
 
 class _Reading(NamedTuple):

@@ -8,6 +8,7 @@ import contextlib
 import functools
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -341,7 +342,9 @@ class Search:
         runner = OneMode(self._scouts, partition(rivals) if rivals else None, known=known)
         sites = sites_of(draws.of(-1 - np.arange(self._chains) % len(draws.positions)))
         states, before = [self._scouts.random_state() for _ in sites], runner.gradients
-        blocks = block_search(self._model, Hints(), None)
+        # A mode of the marginal has the structure that was read already. Another may not.
+        blocks = replace(self._blocks, reader=replace(self._blocks.reader))
+        blocks = blocks if map.layer(Block) else block_search(self._model, Hints(), None)
         tuning = warm_up(self._model, runner, sites, states, None, self._length, Hints(map), blocks)
         # The first stage is charged with all that came before it, which was the search.
         first, *later = tuning.stages
