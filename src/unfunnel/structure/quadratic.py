@@ -31,8 +31,6 @@ _CURVATURE_ERROR, _SHORTEST_STEP = 1e-7, 1e-6
 _MOST_PROBES = 20_000
 # Curvature is averaged over as many draws as this many probes pay for, up to the second number.
 _AVERAGING_PROBES, _MOST_AVERAGED = 300, 16
-# Where that is none, it is read anew only if its error is this share of the misfit that would remain.
-_STALE_SHARE = 0.2
 # A hyperparameter with no simple effect on them, such as a length scale, is tabulated over this many sds.
 _SPAN = 4.0
 # A span shrinks by these factors until the last term of its polynomial is this share of the first.
@@ -198,7 +196,8 @@ def curvature_reader(
         points = np.tile(place.centre, (max(2 * pairs, 1), 1))
         points[: 2 * pairs, latents] += np.vstack([some, -some])[:, latents]
         gauge, new = _Gauge.of(force, latents, place, np.inf), recentred(old, place.centre)
-        if not pairs and _staleness(gauge, new) < _STALE_SHARE * misfit:
+        # An expensive reading is made only for an error that is larger than what would remain.
+        if not pairs and _staleness(gauge, new) < misfit:
             return new
         whole = gauge.read(colouring, points).mean(axis=0) / (gauge.widths[rows] * gauge.widths[columns])
         values, curvatures = values_of(old.products, place.centre[None])[0], old.curvatures.copy()

@@ -42,7 +42,7 @@ _POOR_COST = 60.0
 # The plain map's trees go no deeper on trial, which bounds what a lost trial costs.
 _DEEPEST_RIVAL = 8
 # A hurried optimisation ends when a step gains less than this for each coordinate.
-_HURRIED_RISE = 0.01
+_HURRIED_RISE = 0.003
 # Probes are shared among up to this many jobs, each with at least this many nanoseconds of work.
 _MOST_JOBS, _COST_A_JOB = 8, 300_000
 

@@ -18,12 +18,15 @@ from unfunnel.structure.probing import widths_at
 from unfunnel.warmup.choice import Candidate, Chooser, assess
 from unfunnel.warmup.engine import Trace
 from unfunnel.warmup.ensemble import Ensemble
+from unfunnel.warmup.health import log_density_noise
 from unfunnel.warmup.marginal import Marginal, Summit
 from unfunnel.warmup.optimise import Site
 
 # The pairs of opposite points that place a reading.
 PAIRS = 8
-_MOST_ROUNDS = 6
+_MOST_ROUNDS = 16
+# The shares of a step that are tried where all of it overshoots.
+_SHARES = 0.5 ** np.arange(1, 7)
 # Where the gradient is this close to linear around the optimum, the posterior is normal.
 _NEARLY_LINEAR = 1e-14
 # A round is the last if it gained less than this in log mass, and this much for each coordinate.
@@ -96,6 +99,27 @@ def _points_around(ensemble: Ensemble, site: Site, noise: Floats, rng: np.random
     return Sample(positions, gradients)
 
 
+def _part_of_the_way(ensemble: Ensemble, block: Block, sample: Sample) -> Sample | None:
+    """The points moved towards the block's mean, if all the way would overshoot, as Newton does on counts."""
+    points, step = block.whiten(*sample).positions, np.zeros(sample.dim)
+    step[block.plan.latents] = -points[:, block.plan.latents].mean(axis=0)
+    pair = points[:: len(points) // 2][:2]
+
+    def heights(shares: Floats) -> Floats:
+        rows = (pair + shares[:, None, None] * step).reshape(-1, sample.dim)
+        return np.fmax(
+            ensemble.evaluate(rows, Map(sample.dim, (block,)))[0].reshape(-1, 2).mean(axis=1), -np.inf
+        )
+
+    here, there = heights(np.array([0.0, 1.0]))
+    if there > here - log_density_noise(sample.dim):
+        return None
+    found = heights(_SHARES)
+    if not found.max() > here + log_density_noise(sample.dim):
+        return None
+    return ensemble.visit(block.unwhiten(points + _SHARES[found.argmax()] * step)).sample
+
+
 def _rescaled(ensemble: Ensemble, block: Block, sample: Sample) -> Sample:
     """The points with the hyperparameters that best suit their centred coordinates: a step of EM.
 
@@ -121,15 +145,19 @@ def _rescaled(ensemble: Ensemble, block: Block, sample: Sample) -> Sample:
 def _settled_reading(
     ensemble: Ensemble, search: BlockSearch[Block], sample: Sample, noise: Floats, is_near: bool
 ) -> _Reading | None:
-    dim, best, summit = sample.dim, None, None
-    for turn in range(_MOST_ROUNDS):
+    dim, best, summit, is_first_draws = sample.dim, None, None, False
+    for _ in range(_MOST_ROUNDS):
         last = search.reader.last
         # The first points only show the conditional widths, which can hide a hyperparameter or feign one.
         layers = search.layers(
-            ensemble.probe, sample, np.inf, split=not last or (turn == 1 and not last.is_normal)
+            ensemble.probe, sample, np.inf, split=not last or (is_first_draws and not last.is_normal)
         )
+        is_first_draws = False
         if not (layers and (structure := search.reader.last)):
             break
+        if not structure.is_normal and (nearer := _part_of_the_way(ensemble, layers[0], sample)):
+            sample = nearer
+            continue
         marginals = [
             Marginal.of(ensemble.evaluate, each, dim, structure.is_normal and not each.is_frozen)
             for each in layers
@@ -156,7 +184,7 @@ def _settled_reading(
             break
         if gain < _LEAST_GAIN + _GAIN_A_COORDINATE * dim:
             break
-        sample = draws.of(np.tile(is_sound, 2)).sample
+        sample, is_first_draws = draws.of(np.tile(is_sound, 2)).sample, best_before is None
         if layers[0].is_frozen and start.distances(place[None])[0] > _FAR_MOVE:
             sample = _rescaled(ensemble, layers[0], sample)
             summit = summit._replace(place=np.median(sample.positions[:, marginal.hyperparameters], axis=0))

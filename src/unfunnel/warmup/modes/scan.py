@@ -18,8 +18,9 @@ _MOST_AXES, _CORNERS_AN_AXIS = 12, 2
 _HOME = 3.0
 #: A draw is of a summit's mode within this squared distance for each hyperparameter.
 AT_HOME = 9.0
-# Two summits are one mode if the way between them sinks by less than this below the higher.
-_SHALLOW = 2.0
+# Two summits are one mode if the way between them sinks by less than the first below the higher, or by less
+# than the second below the lower.
+_SHALLOW, _FLAT = 2.0, 0.2
 _WAY = np.linspace(0, 1, 9)[1:-1, None]
 
 
@@ -79,6 +80,13 @@ def _is_near(summit: Summit, places: Floats) -> Flags:
 
 
 def _is_joined(marginal: Marginal, summit: Summit, place: Floats, height: float) -> bool:
-    """Whether there is no valley between them, or only one that a chain crosses often."""
-    lowest = marginal.at(summit.place + _WAY * (place - summit.place))[0].min()
-    return bool(lowest >= min(max(summit.height, height) - _SHALLOW, min(summit.height, height)))
+    """Whether there is no valley between them, or only one that a chain crosses often.
+
+    The way may bend, so it is the profile along the hyperparameter in which they differ most.
+    """
+    covariance = summit.covariance
+    held = int(np.argmax((place - summit.place) ** 2 / np.diag(covariance)))
+    others = covariance - np.outer(covariance[held], covariance[held]) / covariance[held, held]
+    others[held] = others[:, held] = 0.0
+    lowest = marginal.climb(summit.place + _WAY * (place - summit.place), others)[1].min()
+    return bool(lowest >= min(max(summit.height, height) - _SHALLOW, min(summit.height, height) - _FLAT))
