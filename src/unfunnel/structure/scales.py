@@ -41,7 +41,9 @@ def find_scales(
     def has_children(batch: list[int]) -> bool:
         gradient, parents = children_of(probe, origin, batch)
         tried.extend(parents)
-        return any(is_scale(probe, origin, gradient, each, parents, rng) for each in list(parents)[:1])
+        return any(
+            is_scale(probe, origin, gradient, each, {each: parents[each]}, rng) for each in list(parents)[:1]
+        )
 
     in_batches(has_children, suspects, n_sure)
     if not tried:
@@ -63,11 +65,9 @@ def find_scales(
     # A suspect that fails may be a child itself, which spoils the test of its own scale until it is at zero.
     for _ in range(2 if found else 0):
         gradient, now = children_of(probe, base, list(found), are_scales=True)
-        scales |= {
-            each: now[each]
-            for each in now
-            if each not in scales and is_scale(probe, base, gradient, each, now, rng)
-        }
+        for suspect in [each for each in now if each not in scales]:
+            if is_scale(probe, base, gradient, suspect, trial := scales | {suspect: now[suspect]}, rng):
+                scales = trial
         if not base[failed := [each for each in found if each not in scales]].any():
             break
         base[failed] = 0.0
@@ -116,7 +116,7 @@ def is_scale(
     """Whether the likelihood is the same wherever the children times their scales are.
 
     A precision or a dispersion can still gradients too, by making the likelihood flat, and fails this. So
-    does a factor of only some of a child's rows. `found` has the children of all that may be scales.
+    does a factor of only some of a child's rows. `found` has its children, and those of the known scales.
     """
     other, neck = moved(base, scale, base[scale] + _SCALE_MOVE)[0], base.copy()
     neck[list(found)], children = NECK, np.unique(np.concatenate(list(found.values())))

@@ -16,6 +16,7 @@ from unfunnel.maps.affine import Affine
 from unfunnel.maps.block.layer import Block
 from unfunnel.maps.map import Map, map_of
 from unfunnel.structure.probing import hessian_products
+from unfunnel.structure.reading import Structure
 
 #: The log densities and gradients at rows of whitened positions, as `probes.Evaluate` gives them.
 Evaluator = Callable[[Floats, Map], tuple[Floats, Floats]]
@@ -56,12 +57,26 @@ class Marginal(NamedTuple):
     noise: Floats
 
     @classmethod
-    def of(cls, evaluate: Evaluator, block: Block, dim: int, is_exact: bool) -> "Marginal":
+    def of(cls, evaluate: Evaluator, block: Block, structure: Structure) -> "Marginal":
+        dim = len(structure.typical)
         hyperparameters, noise = np.setdiff1d(np.arange(dim), block.plan.latents), np.zeros((1, dim))
-        if not is_exact:
+        if block.is_frozen or not structure.is_normal:
             noise = np.outer([1, -1], np.random.default_rng(0).standard_normal(dim))
             noise[:, hyperparameters] = 0.0
         return cls(evaluate, block, hyperparameters, noise)
+
+    @property
+    def is_exact(self) -> bool:
+        return len(self.noise) == 1
+
+    def summit_near(self, positions: Floats) -> tuple[Summit, Summit]:
+        """Laplace's approximation at the middle of these positions, and at the optimum that leads to."""
+        places = positions[:, self.hyperparameters]
+        start = self.laplace(np.median(places, axis=0), places.std(axis=0))
+        (place,), (height,) = self.climb(start.place[None], start.covariance)
+        if start.distances(place[None])[0] < 1:
+            return start, Summit(place, height, start.covariance)
+        return start, self.laplace(place, np.sqrt(np.diag(start.covariance)))
 
     def at(self, places: Floats) -> tuple[Floats, Floats]:
         """Its log and its gradient at each row. Both are NaN where the model has no density."""

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -21,7 +20,7 @@ from unfunnel.warmup.ensemble import Ensemble, RandomStates, Runner
 from unfunnel.warmup.methods import HMC, NUTS
 from unfunnel.warmup.optimise import Site
 from unfunnel.warmup.stages import Stage, Warmup
-from unfunnel.warmup.survey import Hints, survey
+from unfunnel.warmup.survey import Hints, Survey
 from unfunnel.wording import counted, variable_of
 
 
@@ -62,7 +61,7 @@ def warm_up(
         warmup.run()
     else:
         is_refit = hints.map is not None and hints.draws is not None
-        warmup.run(partial(survey, ensemble, search, hints), hints.divergence if is_refit else None)
+        warmup.run(Survey(ensemble, search, hints), hints.divergence if is_refit else None)
     chains = [chain._replace(transitions=0) for chain in ensemble.chains]
     notes = warmup.notes + ([] if method else [("structure", _structure_note(ensemble.map, search))])
     return Tuning(ensemble.map, ensemble.orbit, chains, ensemble.spent, notes, warmup.stages)

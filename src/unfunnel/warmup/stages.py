@@ -21,7 +21,7 @@ from unfunnel.warmup.rule import EXACT, NEGLIGIBLE
 from unfunnel.warmup.tails import probe_tails
 
 #: Puts an engine's chains under a first map, if it can make one, and returns it.
-Survey = Callable[[Chooser], Candidate | None]
+Surveyor = Callable[[Chooser], Candidate | None]
 
 
 class Search(enum.Enum):
@@ -122,7 +122,7 @@ class Warmup:
         #: Windows since the chains were last found on their way in, and refits since the last progress.
         self._steady = self._stalls = 0
 
-    def run(self, survey: Survey | None = None, earlier_divergence: float | None = None) -> None:
+    def run(self, survey: Surveyor | None = None, earlier_divergence: float | None = None) -> None:
         """All of warm-up. `earlier_divergence` is that of an earlier fit, whose map is to be rechecked. The
         engine has that map already, or else gets it from the survey."""
         # Overflow and NaN are expected in the fits. A candidate that holds any loses.
@@ -142,7 +142,7 @@ class Warmup:
                     break
             return self._freeze(None if self.length is None else self.length - self.engine.spent)
 
-    def _survey(self, survey: Survey) -> bool:
+    def _survey(self, survey: Surveyor) -> bool:
         if found := survey(self.chooser):
             self._divergence, self._steady = found.divergence, _AFTER_SURVEY
             self.chooser.keeps_block = self._effort.is_large

@@ -20,6 +20,34 @@ NORMAL = {
         to_vector(z) ~ std_normal(); y ~ normal(a + r[g, 1] + r[g, 2] .* x + r[g, 3] .* x .* x, sigma);""",
         {"sigma", "s", "L"},
     ),
+    "seven correlated effects": (
+        "real a; real<lower=0> sigma; vector<lower=0>[7] s; cholesky_factor_corr[7] L; matrix[7, 12] z;",
+        f"""matrix[12, 7] r = (diag_pre_multiply(s, L) * z)'; {NOISE} s ~ normal(0, 1);
+        to_vector(z) ~ std_normal();
+        y ~ normal(a + rows_dot_product(r[g], cos(x * linspaced_row_vector(7, 0, 9))), sigma);""",
+        {"sigma", "s", "L"},
+    ),
+    "effects under a Wishart prior": (
+        "real a; real<lower=0> sigma; cov_matrix[4] S; matrix[12, 4] z;",
+        f"""matrix[12, 4] r = z * cholesky_decompose(S)'; {NOISE} S ~ inv_wishart(6, identity_matrix(4));
+        to_vector(z) ~ std_normal();
+        y ~ normal(a + rows_dot_product(r[g], cos(x * linspaced_row_vector(4, 0, 5))), sigma);""",
+        {"sigma", "S"},
+    ),
+    "slopes that some groups have no data on": (
+        "real a; real<lower=0> sigma; vector<lower=0>[2] s; cholesky_factor_corr[2] L; matrix[2, 12] z;",
+        f"""matrix[12, 2] r = (diag_pre_multiply(s, L) * z)'; {NOISE} s ~ normal(0, 1);
+        to_vector(z) ~ std_normal();
+        y ~ normal(a + r[g, 1] .* x .* (to_vector(g) - 1) .* (to_vector(g) - 5) / 20 + r[g, 2], sigma);""",
+        {"sigma", "s", "L"},
+    ),
+    "variances on a simplex": (
+        "real a; real<lower=0> sigma; real<lower=0, upper=1> R2; simplex[6] share; vector[6] z;",
+        f"""{NOISE} share ~ dirichlet(rep_vector(0.5, 6)); z ~ std_normal();
+        vector[6] b = sigma * z .* sqrt(share * R2 / (1 - R2));
+        y ~ normal(a + sin(x * linspaced_row_vector(6, 1, 6)) * b, sigma);""",
+        {"sigma", "R2", "share"},
+    ),
     "centred slopes": (
         "vector[2] m; vector<lower=0>[2] s; cholesky_factor_corr[2] L; array[12] vector[2] r;",
         """m ~ normal(0, 5); s ~ normal(0, 1); r ~ multi_normal_cholesky(m, diag_pre_multiply(s, L));
@@ -69,13 +97,14 @@ def model_of(parameters, model, folder):
     )
 
 
+def probe_of(model):
+    evaluator = model.evaluator()
+    return lambda points: np.reshape([evaluator(point)[1] for point in points], points.shape)
+
+
 def fitted(model, rng):
     """Points that are nothing like draws serve, since the search goes by probes."""
-    evaluator = model.evaluator()
-
-    def probe(points):
-        return np.reshape([evaluator(point)[1] for point in points], points.shape)
-
+    probe = probe_of(model)
     points = rng.normal(0, 0.5, (40, model.dim))
     with np.errstate(all="ignore"):
         return list(

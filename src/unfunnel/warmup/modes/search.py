@@ -153,8 +153,7 @@ class Search:
         structure, scouts, dim = self._blocks.reader.last, self._scouts, self._model.dim
         if not (structure and self._blocks.found):
             return False
-        block = self._blocks.found[0]
-        marginal = Marginal.of(scouts.evaluate, block, dim, structure.is_normal and not block.is_frozen)
+        marginal = Marginal.of(scouts.evaluate, self._blocks.found[0], structure)
         chosen, thorough = (
             marginal.hyperparameters,
             self._starts != 0 and not effort_for(self._model).is_large,
