@@ -53,7 +53,7 @@ class _Normal(NamedTuple):
         return found
 
 
-class Conditional:
+class ConditionalLaw:
     """The coordinates `free` of a density. `position` is one at which it is finite."""
 
     def __init__(

@@ -11,7 +11,7 @@ from unfunnel.maps import sample as draws
 from unfunnel.maps.affine import Affine
 from unfunnel.maps.directions import directions
 from unfunnel.maps.map import Map, identity_map, map_of
-from unfunnel.store.thinned import Sample, rows_of, spreads
+from unfunnel.store.thinned import ThinnedSample, rows_of, spreads
 
 _POINTS = 15
 _LEAST_ROWS = 8
@@ -27,7 +27,7 @@ def whitened_gradient(gradient: Gradient, map: Map) -> Gradient:
     return through_map
 
 
-def metric_costs(gradient: Gradient, sample: Sample) -> dict[str, float]:
+def metric_costs(gradient: Gradient, sample: ThinnedSample) -> dict[str, float]:
     """The HMC condition number of the whole posterior under each metric that the sample can fit.
 
     It is `σmax·(Σλ²)^¼`: the widest scale of the draws, times the typical curvature that limits the
@@ -68,7 +68,7 @@ def widest_scale(rows: Floats) -> float:
     return math.sqrt(np.mean(variances, axis=0).max())
 
 
-def implied_hmc(sample: Sample, step_sizes: Floats, acceptance_rates: Floats) -> float | None:
+def implied_hmc(sample: ThinnedSample, step_sizes: Floats, acceptance_rates: Floats) -> float | None:
     """The HMC condition number, after the metric, that a classical run's step and acceptance imply."""
     whitened = rows_of(sample.whitened()[0])
     if len(whitened) < _LEAST_ROWS:

@@ -19,8 +19,8 @@ from unfunnel.maps import sample as maps
 from unfunnel.maps.map import identity_map, read_map
 from unfunnel.models.contract import Model
 from unfunnel.run.precision import within_reach
-from unfunnel.store.columns import Columns, group
-from unfunnel.store.thinned import Sample, rows_of, thinned_sample
+from unfunnel.store.columns import PosteriorColumns, group
+from unfunnel.store.thinned import ThinnedSample, rows_of, thinned_sample
 from unfunnel.warmup.choice import Chooser, Split
 from unfunnel.warmup.effort import effort_for
 from unfunnel.warmup.modes.bridge import Estimate, bridge, proposed_ratios
@@ -61,7 +61,7 @@ def integral(model: Model, fit: xr.DataTree, seed: int) -> Integral:
             return threads.run([Evaluate(rows)], lambda made: None, False).outcomes[0]
 
         log_densities, gradients = evaluate(rows_of(positions))
-        draws = _Draws(
+        draws = _BridgedDraws(
             positions, gradients.reshape(positions.shape), log_densities.reshape(len(positions), -1)
         )
         weigher = _Weigher(model, lambda rows: or_no_density(evaluate(rows)[0]), np.random.default_rng(seed))
@@ -84,9 +84,9 @@ def _mixture_in(fit: xr.DataTree, modes: xr.Dataset) -> Mixture:
     return Mixture.of(maps, np.log(modes["weight"].values))
 
 
-def _positions(model: Model, fit: xr.DataTree, sample: Sample) -> Floats:
+def _positions(model: Model, fit: xr.DataTree, sample: ThinnedSample) -> Floats:
     """As many draws as can be had on the unconstrained scale, by chain and draw."""
-    columns, positions = Columns(fit), sample.positions
+    columns, positions = PosteriorColumns(fit), sample.positions
     if not model.dim:
         raise InputError("The model has no parameters, so there is nothing to integrate over.")
     names = [each.name for each in model.variables if each.role == "parameter" and 0 not in each.shape]
@@ -125,14 +125,14 @@ def _dropped_constant(model: Model, positions: Floats) -> float:
 
 
 @dataclass(frozen=True)
-class _Draws:
+class _BridgedDraws:
     positions: Floats
     gradients: Floats
     log_densities: Floats
 
-    def halves(self) -> list["_Draws"]:
+    def halves(self) -> list["_BridgedDraws"]:
         parts = (np.array_split(part, 2, axis=1) for part in vars(self).values())
-        return [_Draws(*half) for half in zip(*parts, strict=True)]
+        return [_BridgedDraws(*half) for half in zip(*parts, strict=True)]
 
 
 @dataclass(frozen=True)
@@ -141,7 +141,7 @@ class _Weigher:
     log_density: LogDensity
     rng: np.random.Generator
 
-    def best(self, draws: _Draws, own: Mixture | None) -> Estimate:
+    def best(self, draws: _BridgedDraws, own: Mixture | None) -> Estimate:
         """By the run's own map, or by a map fitted to each half of the draws for the other half."""
         found = [self._bridge(draws, own)] if own else []
         if not (found and found[0].error < _SMALL_ERROR):
@@ -155,7 +155,7 @@ class _Weigher:
             found.append(Estimate((first.log_value + second.log_value) / 2, error, reliable))
         return min(found, key=lambda estimate: estimate.error)
 
-    def among_modes(self, draws: _Draws, mixture: Mixture, log_copies: Floats) -> Estimate:
+    def among_modes(self, draws: _BridgedDraws, mixture: Mixture, log_copies: Floats) -> Estimate:
         """The draws keep to one labelling of each mode, and count it as often as it has copies."""
 
         def repeats(rows: Floats) -> Floats:
@@ -165,14 +165,14 @@ class _Weigher:
         whole = replace(self, log_density=lambda rows: self.log_density(rows) + repeats(rows))
         return whole._bridge(replace(draws, log_densities=heights), mixture)
 
-    def _bridge(self, draws: _Draws, proposal: Mixture) -> Estimate:
+    def _bridge(self, draws: _BridgedDraws, proposal: Mixture) -> Estimate:
         heights = draws.log_densities
         drawn = heights - proposal.log_density(rows_of(draws.positions)).reshape(heights.shape)
         return bridge(
             drawn, proposed_ratios(proposal, self.log_density, self.rng, _PROPOSALS_A_DRAW * drawn.size)
         )
 
-    def _fitted(self, draws: _Draws, own: Mixture | None) -> Mixture:
+    def _fitted(self, draws: _BridgedDraws, own: Mixture | None) -> Mixture:
         sample = maps.Sample(rows_of(draws.positions), rows_of(draws.gradients))
         cut, present = 3 * len(sample.positions) // 4, own.maps[0] if own else identity_map(self.model.dim)
         split = Split(sample.rows(slice(cut)), sample.rows(slice(cut, None)))

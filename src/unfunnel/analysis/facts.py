@@ -12,8 +12,8 @@ from unfunnel.arrays import Flags, Floats
 from unfunnel.cores import in_pieces
 from unfunnel.estimators.convergence import Mixing, Screen, screen
 from unfunnel.models.contract import Model
-from unfunnel.store.columns import Columns, json_attribute, method_of, statistic
-from unfunnel.store.thinned import Sample, thinned_sample
+from unfunnel.store.columns import PosteriorColumns, json_attribute, method_of, statistic
+from unfunnel.store.thinned import ThinnedSample, thinned_sample
 
 #: Fewer values than this do not repay the start of a thread.
 _VALUES_A_THREAD = 2**18
@@ -24,10 +24,10 @@ class Facts:
     """`method` is None for another sampler's draws, and `is_parameter` where nothing says which are."""
 
     fit: xr.DataTree
-    columns: Columns
+    columns: PosteriorColumns
     screen: Screen
     is_parameter: Flags | None
-    sample: Sample | None
+    sample: ThinnedSample | None
     method: str | None
     say: Phrases
 
@@ -54,7 +54,7 @@ class Facts:
 
 
 def gather(fit: xr.DataTree, model: Model | None, audience: Audience = PYTHON) -> Facts:
-    columns = Columns(fit)
+    columns = PosteriorColumns(fit)
     sample = thinned_sample(fit, model)
     parameters = json_attribute(fit, "parameters", list)
     if parameters is None and model is not None:
@@ -70,7 +70,7 @@ def gather(fit: xr.DataTree, model: Model | None, audience: Audience = PYTHON) -
     )
 
 
-def _screened(columns: Columns) -> Screen:
+def _screened(columns: PosteriorColumns) -> Screen:
     def screens_of(block: Floats) -> list[Screen]:
         return in_pieces(lambda some: screen(block[..., some]), block.shape[2], block.size / _VALUES_A_THREAD)
 

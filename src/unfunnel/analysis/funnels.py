@@ -17,8 +17,8 @@ from unfunnel.arrays import Floats
 from unfunnel.maps import sample as draws
 from unfunnel.maps.layer import KINDS, Funnel, Problem
 from unfunnel.maps.map import Map
-from unfunnel.store.columns import Columns
-from unfunnel.store.thinned import LEAST_ROWS, Sample, rows_of
+from unfunnel.store.columns import PosteriorColumns
+from unfunnel.store.thinned import LEAST_ROWS, ThinnedSample, rows_of
 from unfunnel.wording import variable_of
 
 #: An end of a funnel is this share of the draws.
@@ -45,16 +45,16 @@ class _End(NamedTuple):
     reached: bool
 
 
-def funnels_of(sample: Sample) -> list[Funnel]:
+def funnels_of(sample: ThinnedSample) -> list[Funnel]:
     """The funnels that the run's map straightened; failing any, those that the draws reveal."""
     return learned_funnels(sample) or _revealed(sample)[1]
 
 
-def learned_funnels(sample: Sample) -> list[Funnel]:
+def learned_funnels(sample: ThinnedSample) -> list[Funnel]:
     return _straightened(sample.map, sample)[1]
 
 
-def searched_map(sample: Sample) -> Map:
+def searched_map(sample: ThinnedSample) -> Map:
     """The first layer that a search of the draws finds, as a map of its own. Without one it has no layers."""
     rows = draws.Sample(rows_of(sample.positions), rows_of(sample.gradients))
     problem = Problem(rows, np.zeros(0), np.ones(rows.dim), math.inf)
@@ -63,7 +63,7 @@ def searched_map(sample: Sample) -> Map:
         return Map(rows.dim, tuple(itertools.islice(found, 1)))
 
 
-def funnel_findings(facts: Facts, sample: Sample, problems: list[Finding]) -> Iterator[Finding]:
+def funnel_findings(facts: Facts, sample: ThinnedSample, problems: list[Finding]) -> Iterator[Finding]:
     outer, funnels = _straightened(sample.map, sample)
     straightened = bool(funnels)
     if not funnels and (problems or (not facts.adaptive and len(sample.names) <= _LARGE)):
@@ -82,7 +82,7 @@ def funnel_findings(facts: Facts, sample: Sample, problems: list[Finding]) -> It
         yield _finding(facts, sample, family, ends, straightened, problems)
 
 
-def layer_findings(say: Phrases, sample: Sample) -> Iterator[Finding]:
+def layer_findings(say: Phrases, sample: ThinnedSample) -> Iterator[Finding]:
     """What the map has to say, other than of funnels."""
     layer = sample.map.searched if sample.map else None
     if layer and (said := layer.describe(rows_of(sample.positions))):
@@ -91,14 +91,14 @@ def layer_findings(say: Phrases, sample: Sample) -> Iterator[Finding]:
         yield Finding(layer.name, named, said.template.format(*map(say.listed, sets)), ok=True)
 
 
-def _straightened(map: Map | None, sample: Sample) -> tuple[Map, list[Funnel]]:
+def _straightened(map: Map | None, sample: ThinnedSample) -> tuple[Map, list[Funnel]]:
     """The map's searched layer, as a map of its own, and the funnels that it straightens."""
     if layer := map.searched if map else None:
         return Map(len(sample.names), (layer,)), layer.funnels(rows_of(sample.positions))
     return Map(len(sample.names), ()), []
 
 
-def _revealed(sample: Sample) -> tuple[Map, list[Funnel]]:
+def _revealed(sample: ThinnedSample) -> tuple[Map, list[Funnel]]:
     gradients = rows_of(sample.gradients)
     rows, dim = gradients.shape
     promising = rows > 0
@@ -110,7 +110,9 @@ def _revealed(sample: Sample) -> tuple[Map, list[Funnel]]:
     return _straightened(searched_map(sample) if promising else None, sample)
 
 
-def _ends(facts: Facts, sample: Sample, funnel: Funnel, positions: Floats, scores: Floats) -> Iterator[_End]:
+def _ends(
+    facts: Facts, sample: ThinnedSample, funnel: Funnel, positions: Floats, scores: Floats
+) -> Iterator[_End]:
     errors = _ADAPTIVE_ERRORS if facts.adaptive else _CLASSICAL_ERRORS
     values, slopes = positions[..., funnel.scale], scores[..., funnel.scale]
     for name, low in (("neck", funnel.exponent < 0), ("mouth", funnel.exponent > 0)):
@@ -140,7 +142,7 @@ def low_end_shortfall(values: Floats, scores: Floats) -> tuple[float, float]:
 
 def _finding(
     facts: Facts,
-    sample: Sample,
+    sample: ThinnedSample,
     family: list[Funnel],
     ends: list[_End],
     straightened: bool,
@@ -178,7 +180,7 @@ def _finding(
     return Finding("funnel", (*scales, *children), " ".join(sentences), ok)
 
 
-def _remedy(facts: Facts, sample: Sample, funnel: Funnel) -> str:
+def _remedy(facts: Facts, sample: ThinnedSample, funnel: Funnel) -> str:
     say, scale = facts.say, sample.names[funnel.scale]
     child = Counter(variable_of(sample.names[i]) for i in funnel.children).most_common(1)[0][0]
     opening = "It may help to" if facts.adaptive else "Use unfunnel's default method, or"
@@ -197,7 +199,7 @@ def _remedy(facts: Facts, sample: Sample, funnel: Funnel) -> str:
     return f"{opening} {change}."
 
 
-def _non_centred(facts: Facts, sample: Sample, funnel: Funnel, child: str, power: float) -> str:
+def _non_centred(facts: Facts, sample: ThinnedSample, funnel: Funnel, child: str, power: float) -> str:
     language, scale, raw = facts.say.language, sample.names[funnel.scale], f"{child}_raw"
     entries = [index for index, name in enumerate(sample.names) if variable_of(name) == child]
     held = facts.columns.variables.get(child)
@@ -225,7 +227,7 @@ def _non_centred(facts: Facts, sample: Sample, funnel: Funnel, child: str, power
 def _is_unconstrained(facts: Facts, name: str, coordinates: Floats) -> bool:
     """Whether a parameter's values are its coordinates. Otherwise a scale's coordinate is about its log."""
     if variable_of(name) in facts.columns.variables:
-        entries = Columns(facts.fit, [variable_of(name)])
+        entries = PosteriorColumns(facts.fit, [variable_of(name)])
         if name in (names := entries.names()):
             values = entries.take([names.index(name)])
             return bool(values.min() - 1e-3 <= coordinates.min() <= coordinates.max() <= values.max() + 1e-3)

@@ -19,7 +19,7 @@ from unfunnel.errors import InputError
 from unfunnel.models.contract import Evaluator, Model
 from unfunnel.models.given import AnyModel, as_model
 from unfunnel.store.columns import as_tree, method_of, statistic
-from unfunnel.store.thinned import Sample, rows_of, spreads, thinned_sample
+from unfunnel.store.thinned import ThinnedSample, rows_of, spreads, thinned_sample
 from unfunnel.wording import listed, wrapped
 
 #: A direction is named by its largest entries, until they hold this share of its squared length.
@@ -176,7 +176,7 @@ def _curvature(gradient: Gradient, positions: Floats, scales: Floats, names: lis
 
 
 def _whitened_curvature(
-    gradient: Gradient, positions: Floats, sample: Sample, names: list[str]
+    gradient: Gradient, positions: Floats, sample: ThinnedSample, names: list[str]
 ) -> Curvature | None:
     if sample.map is None:
         return None
@@ -185,7 +185,7 @@ def _whitened_curvature(
     return _curvature(whitened_gradient(gradient, sample.map), whitened, scales, names)
 
 
-def _implied(fit: xr.DataTree, sample: Sample) -> float | None:
+def _implied(fit: xr.DataTree, sample: ThinnedSample) -> float | None:
     step_sizes, acceptance_rates = statistic(fit, "step_size"), statistic(fit, "acceptance_rate")
     if method_of(fit) not in ("hmc", "nuts") or step_sizes is None or acceptance_rates is None:
         return None

@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping
 
 import numpy as np
 
-from unfunnel.analysis.conditionals import Conditional, Unbounded
+from unfunnel.analysis.conditionals import ConditionalLaw, Unbounded
 from unfunnel.analysis.findings import SamplingWarning
 from unfunnel.arrays import Floats, Integers
 from unfunnel.errors import InputError
@@ -45,7 +45,7 @@ def completed(model: Model, held: Values, places: Mapping[str, Integers], seed: 
         int(each): name for name in grown for each in _new_coordinates(model, first, position, name, places)
     }
     free = np.array(sorted(owners))
-    conditional = Conditional(prior.evaluator, free, position, np.random.default_rng(seed))
+    conditional = ConditionalLaw(prior.evaluator, free, position, np.random.default_rng(seed))
     count = len(values[grown[0]])
     for rows in np.array_split(np.arange(count), min(count, -(-count * conditional.width // _BLOCK_VALUES))):
         try:

@@ -16,7 +16,7 @@ from unfunnel.analysis.ridges import some_draws
 from unfunnel.analysis.walls import LEAST_SHARE
 from unfunnel.arrays import Floats, Integers
 from unfunnel.estimators.convergence import screen
-from unfunnel.store.thinned import Sample, rows_of
+from unfunnel.store.thinned import ThinnedSample, rows_of
 
 #: A pull under this share of the usual one is rounding.
 _FLAT = 1e-11
@@ -31,7 +31,7 @@ _WITH_A_PRIOR = {
 }
 
 
-def improper_findings(facts: Facts, sample: Sample, has_problems: bool) -> Iterator[Finding]:
+def improper_findings(facts: Facts, sample: ThinnedSample, has_problems: bool) -> Iterator[Finding]:
     chains, draws, _ = sample.positions.shape
     if draws < 2:
         return
@@ -65,7 +65,7 @@ def _flat_coordinates(positions: Floats, gradients: Floats) -> tuple[Integers, F
     return np.flatnonzero(flat), widths[flat]
 
 
-def _finding(facts: Facts, sample: Sample, flat: Integers) -> Finding:
+def _finding(facts: Facts, sample: ThinnedSample, flat: Integers) -> Finding:
     names, say = tuple(sample.names[index] for index in flat), facts.say
     reach = f"the draws went as far as {np.abs(sample.positions[..., flat]).max():.0e} (unconstrained)"
     if names[1:]:

@@ -22,7 +22,7 @@ _LEAST_JUMP, _NARROW = 0.01, 1e-6
 _PAIRS, _MOST_GRADIENTS = 4, 200
 
 
-class _Point(NamedTuple):
+class _Station(NamedTuple):
     share: float
     log_density: float
     slope: float
@@ -56,11 +56,11 @@ def note_any_jump(fit: xr.DataTree, model: Model, verdict: Verdict) -> bool:
 def _jump_between(evaluator: Evaluator, start: Floats, end: Floats) -> tuple[float, int]:
     """The size of a jump on the line, or 0, and the gradients spent on halving its roughest stretches."""
 
-    def at(share: float) -> _Point:
+    def at(share: float) -> _Station:
         log_density, gradient = evaluator(start + share * (end - start))
-        return _Point(share, log_density, float(gradient @ (end - start)))
+        return _Station(share, log_density, float(gradient @ (end - start)))
 
-    def stretch(low: _Point, high: _Point) -> tuple[float, _Point, _Point]:
+    def stretch(low: _Station, high: _Station) -> tuple[float, _Station, _Station]:
         rise = (high.share - low.share) * (low.slope + high.slope) / 2
         unexplained = abs(high.log_density - low.log_density - rise)
         return -unexplained if np.isfinite(unexplained) else 0.0, low, high

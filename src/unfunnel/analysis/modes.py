@@ -11,7 +11,7 @@ from unfunnel.analysis.facts import Facts
 from unfunnel.analysis.findings import Finding
 from unfunnel.analysis.precision import ESS_PER_CHAIN, ESS_WANTED
 from unfunnel.estimators.convergence import ess_of_mean
-from unfunnel.store.columns import Columns, group, json_attribute, statistic
+from unfunnel.store.columns import PosteriorColumns, group, json_attribute, statistic
 from unfunnel.wording import joined
 
 #: The draws and the evidence disagree about a weight if they differ by this many standard errors, and by this
@@ -54,7 +54,7 @@ def weight_findings(facts: Facts) -> Iterator[Finding]:
     if name:
         medians = joined([f"{place:.3g}" for place in places], most=len(places))
         message += f", where `{say.name(name)}` is near {medians}"
-    wanted = min(ESS_WANTED, ESS_PER_CHAIN * Columns(fit).chains)
+    wanted = min(ESS_WANTED, ESS_PER_CHAIN * PosteriorColumns(fit).chains)
     # A light mode is visited seldom, so what counts is the error of its weight and not its ESS.
     mixed = max(each.share_error for each in weights) < 0.5 / math.sqrt(wanted)
     agree = all(
@@ -80,7 +80,7 @@ def weight_findings(facts: Facts) -> Iterator[Finding]:
 
 def landmark(fit: xr.DataTree) -> tuple[str, list[float]]:
     """The parameter that best tells the modes apart, and its median in each. Its name is "" if none does."""
-    columns, labels = Columns(fit), statistic(fit, "mode")
+    columns, labels = PosteriorColumns(fit), statistic(fit, "mode")
     assert labels is not None
     chosen = np.flatnonzero(columns.belong_to(json_attribute(fit, "parameters", list) or []))[:_MOST_COMPARED]
     draws = columns.take(chosen)

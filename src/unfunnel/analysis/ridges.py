@@ -7,7 +7,7 @@ import numpy as np
 from unfunnel.analysis.audience import Phrases
 from unfunnel.analysis.findings import Finding
 from unfunnel.arrays import Floats
-from unfunnel.store.thinned import Sample, rows_of
+from unfunnel.store.thinned import ThinnedSample, rows_of
 
 #: A ridge leaves a coordinate less than this share of its variance, once the others are known.
 UNEXPLAINED = 0.015
@@ -19,7 +19,7 @@ _IF_PLAIN = "If they matter one by one, centre the predictors, drop a redundant 
 _IF_PENALISED = "That is usual with a spline or a group effect. Read the effect that they make up together."
 
 
-def ridge_findings(say: Phrases, sample: Sample, penalised: Collection[str]) -> Iterator[Finding]:
+def ridge_findings(say: Phrases, sample: ThinnedSample, penalised: Collection[str]) -> Iterator[Finding]:
     """`penalised` names the coordinates whose scale the model learns, and those scales."""
     positions, gradients = rows_of(sample.positions), rows_of(sample.gradients)
     room = min(_MOST_CANDIDATES, len(positions) // _ROWS_PER_CANDIDATE)

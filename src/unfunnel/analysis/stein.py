@@ -15,7 +15,7 @@ from unfunnel.analysis.audience import Phrases
 from unfunnel.analysis.findings import Finding
 from unfunnel.arrays import Floats
 from unfunnel.estimators.convergence import ess_of_mean
-from unfunnel.store.thinned import LEAST_ROWS, Sample
+from unfunnel.store.thinned import LEAST_ROWS, ThinnedSample
 from unfunnel.wording import entry_counts
 
 #: The chance that noise alone makes a run's draws look biased.
@@ -32,7 +32,7 @@ def standard_error(terms: Floats, least_variance: float = 0.0) -> float:
     return math.sqrt(max(terms.var(), least_variance) / size)
 
 
-def bias_findings(say: Phrases, sample: Sample) -> Iterator[Finding]:
+def bias_findings(say: Phrases, sample: ThinnedSample) -> Iterator[Finding]:
     chains, draws, dim = sample.positions.shape
     if chains * draws < LEAST_ROWS:
         message = (
@@ -51,7 +51,7 @@ def bias_findings(say: Phrases, sample: Sample) -> Iterator[Finding]:
         )
 
 
-def bias_scores(sample: Sample) -> Floats:
+def bias_scores(sample: ThinnedSample) -> Floats:
     """The standard errors by which each whitened coordinate's location (`E[g] = 0`) or spread (`E[z·g] = −1`)
     is off, or 0 where chance explains that.
 

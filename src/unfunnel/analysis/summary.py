@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from unfunnel.arrays import Floats
 from unfunnel.estimators.convergence import mcse_of_mean, mixing, nested_rhat
-from unfunnel.store.columns import Columns
+from unfunnel.store.columns import PosteriorColumns
 
 STATISTICS = ("mean", "sd", "q5", "q50", "q95", "mcse_mean", "ess_bulk", "ess_tail", "r_hat")
 
@@ -20,7 +20,7 @@ def summary(fit: xr.DataTree, var_names: Iterable[str] | None = None) -> xr.Data
     A figure that does not exist, such as the ESS of a constant, is NaN. For chains that were run
     in groups, `r_hat` is the nested R-hat.
     """
-    columns = Columns(fit, var_names)
+    columns = PosteriorColumns(fit, var_names)
     groups = superchains_of(fit, columns.chains)
     with np.errstate(all="ignore"):
         parts = [_statistics(block, groups) for block in columns.blocks()]

@@ -8,7 +8,7 @@ import numpy as np
 from unfunnel.analysis.facts import Facts
 from unfunnel.analysis.findings import Finding
 from unfunnel.arrays import Floats
-from unfunnel.store.thinned import Sample, rows_of
+from unfunnel.store.thinned import ThinnedSample, rows_of
 
 #: With refinement, a step fails only where a 256th of it would, so a stray failure is no sign of a neck.
 _TOLERATED_DIVERGENCES = 0.001
@@ -46,7 +46,7 @@ def divergence_findings(facts: Facts) -> Iterator[Finding]:
     yield Finding("divergences", names, message, ok=bool(harmless))
 
 
-def divergence_ranks(sample: Sample) -> Floats:
+def divergence_ranks(sample: ThinnedSample) -> Floats:
     """For each coordinate, the share of the draws that lie below a typical start of a divergence."""
     return (rows_of(sample.positions) < np.median(sample.divergence_starts, axis=0)).mean(axis=0)
 

@@ -19,13 +19,13 @@ from unfunnel.marginal import Evidence
 from unfunnel.report.table import (
     HEADINGS,
     MOST_ROWS,
-    Table,
+    SummaryTable,
     describe_run,
     table_of,
     unread_note,
     unread_variables,
 )
-from unfunnel.store.columns import Columns
+from unfunnel.store.columns import PosteriorColumns
 from unfunnel.store.stan_writer import chain_file
 from unfunnel.wording import printable
 
@@ -115,7 +115,7 @@ def _write(text: str) -> None:
     print(text.encode(encoding, "backslashreplace").decode(encoding))
 
 
-def _aligned(table: Table) -> str:
+def _aligned(table: SummaryTable) -> str:
     from rich.cells import cell_len
 
     rows = [("", *HEADINGS), *((row.name, *row.cells) for row in table.rows)]
@@ -130,7 +130,7 @@ def _aligned(table: Table) -> str:
 
 
 def _run(fit: xr.DataTree) -> dict[str, Any]:
-    columns = Columns(fit)
+    columns = PosteriorColumns(fit)
     counts = {name: int(fit.attrs[name]) for name in ("seed", "n_gradients", "n_warmup") if _ours(fit, name)}
     return {
         "model": str(fit.attrs["model"]) if "model" in fit.attrs else None,

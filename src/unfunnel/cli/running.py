@@ -24,7 +24,7 @@ from unfunnel.errors import InputError, RunError, UnfunnelError, import_extra
 from unfunnel.models.stan.data import read_data
 from unfunnel.run.precision import within_reach
 from unfunnel.sampling import resume_and_judge, sample_and_judge
-from unfunnel.store.columns import Columns
+from unfunnel.store.columns import PosteriorColumns
 from unfunnel.store.files import checked_format, load, save
 from unfunnel.store.settings import Engine, Request
 from unfunnel.wording import printable
@@ -36,7 +36,7 @@ _CONNECT_SECONDS = 10
 
 @Parameter(name="*", group="Long and large runs")
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Effort:
+class RunOptions:
     """How long a run goes on, and where.
 
     Args:
@@ -62,7 +62,7 @@ class Effort:
             yield keywords | {"executor": executor}
 
 
-_USUAL = Effort()
+_USUAL = RunOptions()
 
 
 def sample(
@@ -85,7 +85,7 @@ def sample(
     store: Annotated[Path | None, Parameter(group="Long and large runs")] = None,
     engine: Engine = "native",
     float32: bool = False,
-    effort: Effort = _USUAL,
+    effort: RunOptions = _USUAL,
     method: MethodFlags = ADAPTIVE,
     style: Style = PLAIN,
 ) -> Status:
@@ -146,7 +146,7 @@ def resume(
     data: Path | None = None,
     output: Output = None,
     draws: int | None = None,
-    effort: Effort = _USUAL,
+    effort: RunOptions = _USUAL,
     style: Style = PLAIN,
 ) -> Status:
     """Continue a run from its folder, with the same draws as if it had never stopped.
@@ -196,7 +196,7 @@ def generate(
 
 def _run(
     make: Callable[..., tuple[xr.DataTree, Verdict]],
-    effort: Effort,
+    effort: RunOptions,
     store: Path | None,
     output: Path | None,
     style: Style,
@@ -214,7 +214,7 @@ def _run(
         fit, verdict = make(**keywords)
     shortfall = dict(json.loads(fit.attrs["notes"])).get("partial", "")
     interrupted = "interrupted" in shortfall
-    if not Columns(fit).draws:
+    if not PosteriorColumns(fit).draws:
         return fail(shortfall, Status.INTERRUPTED if interrupted else Status.FAILED, as_json=style.json)
     if output is not None:
         with _uninterrupted():

@@ -18,7 +18,7 @@ import distributed
 from unfunnel.arrays import Integers
 from unfunnel.engines.blas import ONE_BLAS_THREAD
 from unfunnel.engines.stopping import Stop
-from unfunnel.engines.workers import LOOK_EVERY, Report, Round, Watch, new_signals, run_job
+from unfunnel.engines.workers import LOOK_EVERY, JobRound, Report, Watch, new_signals, run_job
 from unfunnel.errors import InputError, RunError
 from unfunnel.kernel.system import GRADIENTS, HALT, TRANSITIONS
 from unfunnel.models.contract import Evaluator, Model
@@ -44,7 +44,7 @@ class Cluster:
         with contextlib.suppress(Exception):  # the cluster may be gone, and the draws matter more
             self._client.unregister_worker_plugin(self._name)
 
-    def run(self, jobs: Sequence[Any], watch: Watch, explain: bool) -> Round:
+    def run(self, jobs: Sequence[Any], watch: Watch, explain: bool) -> JobRound:
         task = functools.partial(_run_on_worker, self._name, explain)
         futures = self._client.map(task, list(map(pickle.dumps, jobs)), key=uuid.uuid4().hex, pure=False)
         reports, made, gradients = [Report()] * len(jobs), [0] * len(jobs), 0
@@ -52,7 +52,7 @@ class Cluster:
             reports[index], made[index] = report, int(signals[TRANSITIONS])
             gradients += int(signals[GRADIENTS])
         halted = any(report.outcome is None for report in reports)
-        return Round(reports, gradients, halted)
+        return JobRound(reports, gradients, halted)
 
 
 def pickled(value: Any, what: str) -> bytes:

@@ -31,7 +31,7 @@ class Report(NamedTuple):
     reason: str = ""
 
 
-class Round(NamedTuple):
+class JobRound(NamedTuple):
     """Each job's report, and the gradients they spent. After a halt, an outcome can be None."""
 
     reports: list[Report]
@@ -88,7 +88,7 @@ class Threads:
             for thread in self._threads:
                 thread.join()
 
-    def run(self, jobs: Sequence[Any], watch: Watch, explain: bool) -> Round:
+    def run(self, jobs: Sequence[Any], watch: Watch, explain: bool) -> JobRound:
         signals = self._signals = new_signals(len(jobs))
 
         def work(index: int, evaluator: Evaluator) -> Report:
@@ -104,7 +104,7 @@ class Threads:
             watch(signals[:, TRANSITIONS].tolist())
 
         reports = [report or Report() for report in self.each(len(jobs), work, look)]
-        return Round(reports, int(signals[:, GRADIENTS].sum()), bool(signals[0, HALT]))
+        return JobRound(reports, int(signals[:, GRADIENTS].sum()), bool(signals[0, HALT]))
 
     def each(
         self, count: int, work: Callable[[int, Evaluator], Any], look: Callable[[], None] = lambda: None

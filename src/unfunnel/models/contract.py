@@ -57,7 +57,7 @@ class Evaluator:
         return (float(log_density[0]) if has_density else -np.inf), gradient
 
 
-class Prior(NamedTuple):
+class PriorDensity(NamedTuple):
     """The density without the likelihood. `unclear` are the parameters of any term that cannot be told to be
     prior or likelihood."""
 
@@ -174,7 +174,7 @@ class Model(ABC):
         """What the evaluator leaves out of the log density as it is written, at each row."""
         return np.zeros(len(positions))
 
-    def prior(self) -> Prior | None:
+    def prior(self) -> PriorDensity | None:
         """None where the front end cannot tell the prior from the likelihood."""
         return None
 

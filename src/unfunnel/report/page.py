@@ -26,7 +26,7 @@ from unfunnel.report.plots import labelled_sample
 from unfunnel.report.table import HEADINGS, describe_run, table_of, unread_note
 from unfunnel.store.columns import as_tree, json_attribute
 from unfunnel.store.staging import check_writable, staged
-from unfunnel.store.thinned import Sample
+from unfunnel.store.thinned import ThinnedSample
 from unfunnel.store.tree import package_version
 from unfunnel.wording import listed
 
@@ -128,7 +128,7 @@ def _modes(fit: xr.DataTree) -> Iterator[str]:
         yield markup.table(headings, rows, "numbers")
 
 
-def _along(verdict: Verdict, sample: Sample | None, scales: list[str]) -> str | None:
+def _along(verdict: Verdict, sample: ThinnedSample | None, scales: list[str]) -> str | None:
     """The coordinate most worth following: a funnel's scale, or else one that the verdict names."""
     if sample is None:
         return None

@@ -15,8 +15,8 @@ from unfunnel.errors import import_extra
 from unfunnel.maps.layer import Funnel
 from unfunnel.report import markup, plots, stages, traces
 from unfunnel.report.table import worst_first
-from unfunnel.store.columns import Columns, method_of, statistic
-from unfunnel.store.thinned import Sample
+from unfunnel.store.columns import PosteriorColumns, method_of, statistic
+from unfunnel.store.thinned import ThinnedSample
 from unfunnel.wording import listed
 
 _DOTS_PER_INCH = 180
@@ -50,7 +50,7 @@ class Pictures:
         with self._styled(["default", _STYLE]), warnings.catch_warnings(action="ignore"):
             yield
 
-    def funnel(self, sample: Sample, found: Funnel) -> str:
+    def funnel(self, sample: ThinnedSample, found: Funnel) -> str:
         before, after = plots.draw_funnel(sample, found, [self._panel(), self._panel()])
         children = listed(sample.names[child] for child in found.children)
         caption = (
@@ -79,7 +79,7 @@ class Pictures:
 
     def chains(self, fit: xr.DataTree, first: Sequence[str]) -> Iterator[str]:
         """Traces and ranks of the columns named `first` and of those that mix worst, then the energy."""
-        columns = Columns(fit)
+        columns = PosteriorColumns(fit)
         names = list(map(Phrases(fit).name, columns.names()))
         wanted = [*(names.index(name) for name in first if name in names), *worst_first(columns)[:_TRACED]]
         for column in list(dict.fromkeys(wanted))[:_TRACED]:

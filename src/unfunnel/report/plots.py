@@ -17,7 +17,7 @@ from unfunnel.errors import InputError, import_extra
 from unfunnel.maps.layer import Funnel
 from unfunnel.models.given import AnyModel
 from unfunnel.store.columns import as_tree
-from unfunnel.store.thinned import Sample, rows_of, thinned_sample
+from unfunnel.store.thinned import ThinnedSample, rows_of, thinned_sample
 from unfunnel.warmup.methods import check_count
 from unfunnel.wording import printable
 
@@ -47,13 +47,13 @@ def funnel(
     return draw_funnel(sample, found[0], _new_axes(2) if axes is None else axes)
 
 
-def labelled_sample(fit: xr.DataTree, model: AnyModel | None) -> Sample | None:
+def labelled_sample(fit: xr.DataTree, model: AnyModel | None) -> ThinnedSample | None:
     """The thinned sample, with each entry named by its labels."""
     sample = thinned_sample(fit, model)
     return sample and dataclasses.replace(sample, names=list(map(Phrases(fit).name, sample.names)))
 
 
-def draw_funnel(sample: Sample, found: Funnel, axes: Sequence["Axes"]) -> tuple["Axes", "Axes"]:
+def draw_funnel(sample: ThinnedSample, found: Funnel, axes: Sequence["Axes"]) -> tuple["Axes", "Axes"]:
     before, after = axes
     if learned_funnels(sample):
         title, straightened = _AFTER, sample.whitened()[0]
@@ -138,7 +138,7 @@ def resonance(
     return ax
 
 
-def _clearest_child(sample: Sample, found: Funnel) -> int:
+def _clearest_child(sample: ThinnedSample, found: Funnel) -> int:
     """The child whose spread follows the scale most closely."""
     draws = rows_of(sample.positions)
     children = draws[:, found.children]

@@ -12,7 +12,7 @@ from unfunnel.analysis.audience import Phrases
 from unfunnel.analysis.summary import STATISTICS, summary
 from unfunnel.arrays import Integers
 from unfunnel.estimators.convergence import screen
-from unfunnel.store.columns import Columns, statistic
+from unfunnel.store.columns import PosteriorColumns, statistic
 from unfunnel.wording import counted, listed, printable
 
 HEADINGS = ("mean", "sd", "5%", "50%", "95%", "MCSE", "bulk ESS", "tail ESS", "R-hat")
@@ -26,7 +26,7 @@ class Row(NamedTuple):
     cells: tuple[str, ...]
 
 
-class Table(NamedTuple):
+class SummaryTable(NamedTuple):
     rows: list[Row]
     omitted: int
 
@@ -37,7 +37,7 @@ class Table(NamedTuple):
 
 def describe_run(fit: xr.DataTree) -> str:
     """Such as "4 chains of 1,000 draws, 9,312 gradients, seed 1"."""
-    columns = Columns(fit)
+    columns = PosteriorColumns(fit)
     facts = [f"{counted(columns.chains, 'chain')} of {counted(columns.draws, 'draw')}"]
     if "n_gradients" in fit.attrs and "unfunnel_version" in fit.attrs:
         facts += [counted(int(fit.attrs["n_gradients"]), "gradient"), f"seed {fit.attrs.get('seed')}"]
@@ -46,9 +46,11 @@ def describe_run(fit: xr.DataTree) -> str:
     return ", ".join(facts)
 
 
-def table_of(fit: xr.DataTree, var_names: Sequence[str] | None = None, most: float = MOST_ROWS) -> Table:
+def table_of(
+    fit: xr.DataTree, var_names: Sequence[str] | None = None, most: float = MOST_ROWS
+) -> SummaryTable:
     """A table too long for `most` rows keeps the worst few, and the first entries of every variable."""
-    columns = Columns(fit, var_names)
+    columns = PosteriorColumns(fit, var_names)
     if len(columns) <= most:
         names, figures = columns.names(), summary(fit, var_names)
     else:
@@ -59,7 +61,7 @@ def table_of(fit: xr.DataTree, var_names: Sequence[str] | None = None, most: flo
     numbers = zip(*(figures[name].values.tolist() for name in STATISTICS), strict=True)
     label = Phrases(fit).name
     rows = [Row(printable(label(name)), _cells(*row)) for name, row in zip(names, numbers, strict=True)]
-    return Table(rows, len(columns) - len(rows))
+    return SummaryTable(rows, len(columns) - len(rows))
 
 
 def unread_variables(whole: xr.DataTree, readable: xr.DataTree) -> list[str]:
@@ -70,13 +72,13 @@ def unread_note(names: Sequence[str]) -> str:
     return f"Too large to read back unasked: {listed(names)}. `unfunnel summary --all` reads everything."
 
 
-def worst_first(columns: Columns) -> Integers:
+def worst_first(columns: PosteriorColumns) -> Integers:
     """The columns from the lowest rough ESS to the highest. Constants come last."""
     sizes = [screen(block).mixing.ess for block in columns.blocks()]
     return np.argsort(np.concatenate([np.empty(0), *sizes]), kind="stable")
 
 
-def _kept(columns: Columns, count: int) -> list[int]:
+def _kept(columns: PosteriorColumns, count: int) -> list[int]:
     ends = itertools.accumulate(columns.sizes)
     entries = (range(end - size, end)[:count] for end, size in zip(ends, columns.sizes, strict=True))
     in_turn = (each for turn in itertools.zip_longest(*entries) for each in turn if each is not None)

@@ -9,7 +9,7 @@ import xarray as xr
 from unfunnel.arrays import Flags, Floats
 from unfunnel.cores import in_pieces
 from unfunnel.estimators.convergence import exact_ess, mixing, screen, suspects
-from unfunnel.store.columns import Columns, group
+from unfunnel.store.columns import PosteriorColumns, group
 from unfunnel.wording import variable_of
 
 #: The count and the least ESS at each look so far.
@@ -47,7 +47,7 @@ def least_ess_of(fit: xr.DataTree, wanted: float) -> float:
     The screen finds most shortfalls. Its tails are too rough to pass a run, so then all are computed
     exactly, as is each bulk ESS that it does not put at twice the goal.
     """
-    columns, doubtful = Columns(fit), []
+    columns, doubtful = PosteriorColumns(fit), []
     with np.errstate(all="ignore"):
         least = _least_of_batches(fit, columns)
         for block in columns.blocks():
@@ -78,7 +78,7 @@ def _least_exactly(block: Floats, ranked: Flags) -> float:
     return min(in_pieces(work, len(ranked), block.size / _VALUES_A_THREAD))
 
 
-def _least_of_batches(fit: xr.DataTree, columns: Columns) -> float:
+def _least_of_batches(fit: xr.DataTree, columns: PosteriorColumns) -> float:
     """For coordinates that `posterior` lacks: the ESS of the mean, and for the tails that of the variance."""
     batches = group(fit, "batches")
     if batches is None:

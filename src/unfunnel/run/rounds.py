@@ -8,7 +8,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from unfunnel.engines.stopping import Stop
-from unfunnel.engines.workers import Round, Watch
+from unfunnel.engines.workers import JobRound, Watch
 from unfunnel.kernel.chain import MOST_DIVERGENCE_STARTS, Advance, Chain, Draws
 from unfunnel.run.progress import Progress
 from unfunnel.store.folder.journal import Journal
@@ -25,7 +25,7 @@ class Workers(Protocol):
     #: Seconds that a round of sampling should last at least, for its overhead not to matter.
     shortest_round: float
 
-    def run(self, jobs: Sequence[Any], watch: Watch, explain: bool) -> Round: ...
+    def run(self, jobs: Sequence[Any], watch: Watch, explain: bool) -> JobRound: ...
 
 
 class Stopped(Exception):
@@ -48,7 +48,7 @@ class Rounds:
         seconds = min(max(shortest, _SHARE_OF_TIME * (time.monotonic() - self._began)), _LONGEST_ROUND)
         return max(1, int(seconds / self._seconds_a_transition))
 
-    def run(self, jobs: Sequence[Any], explain: bool = False) -> Round:
+    def run(self, jobs: Sequence[Any], explain: bool = False) -> JobRound:
         began = time.perf_counter()
         with self._stop.at_once(False):
             round = self._workers.run(jobs, self._progress.show, explain)
@@ -82,7 +82,7 @@ class Rounds:
             self._journal.record(outcomes, spent)
         return outcomes
 
-    def _whole(self, jobs: Sequence[Any]) -> Round:
+    def _whole(self, jobs: Sequence[Any]) -> JobRound:
         if self._stop.due or (round := self.run(jobs)).halted:
             raise Stopped
         return round

@@ -69,7 +69,7 @@ def method_of(fit: xr.DataTree) -> str | None:
     return method.get("name") if isinstance(method, dict) else None
 
 
-class Columns:
+class PosteriorColumns:
     """The real scalars of some variables of `posterior`, numbered in order."""
 
     def __init__(self, fit: xr.DataTree, var_names: Iterable[str] | None = None) -> None:

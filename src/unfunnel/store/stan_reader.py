@@ -39,7 +39,7 @@ _CHAIN_NUMBER = re.compile(r"\d+(?=(-[0-9a-f]{6})?$)")
 Line = tuple[int, str]
 
 
-class Table(NamedTuple):
+class CsvFile(NamedTuple):
     """One file. It is `cut` if it has fewer draws than its own settings promise."""
 
     path: Path
@@ -98,7 +98,7 @@ def read_stan_csv(paths: Sequence[Path], named: bool) -> xr.DataTree:
     return xr.DataTree(xr.Dataset(attrs=attrs), children)
 
 
-def _sign_of_two_runs(one: Table, other: Table, one_seed: bool) -> str | None:
+def _sign_of_two_runs(one: CsvFile, other: CsvFile, one_seed: bool) -> str | None:
     for key in (*_SHARED, "seed") if one_seed else _SHARED:
         if len(values := {str(table.settings.get(key)) for table in (one, other)}) > 1:
             return f"different settings (`{key}` is {' and '.join(sorted(values))})"
@@ -109,7 +109,7 @@ def _sign_of_two_runs(one: Table, other: Table, one_seed: bool) -> str | None:
     return None
 
 
-def _table(path: Path) -> Table:
+def _table(path: Path) -> CsvFile:
     settings, lines, warmup, ended = _split(path)
     header = [_dotted(cell) for cell in _cells(lines[0])] if lines else []
     if "lp__" not in header:
@@ -132,7 +132,7 @@ def _table(path: Path) -> Table:
     values = np.stack([_numbers(path, header, row) for row in rows])
     labels = next((values[:, header.index(name)] for name in _CHAIN_COLUMNS if name in header), None)
     chains = [values] if labels is None else [values[labels == label] for label in np.unique(labels)]
-    return Table(path, settings, header, chains, cut)
+    return CsvFile(path, settings, header, chains, cut)
 
 
 def _split(path: Path) -> tuple[dict[str, str], list[Line], int | None, bool]:
@@ -188,7 +188,7 @@ def _numbers(path: Path, header: list[str], line: Line) -> Floats:
     return numbers
 
 
-def _posterior(table: Table, values: Floats) -> xr.Dataset:
+def _posterior(table: CsvFile, values: Floats) -> xr.Dataset:
     entries: dict[str, list[tuple[tuple[int, ...], int]]] = {}
     for place, column in enumerate(table.header):
         # A column with no name numbers the rows, and R's own columns start with a dot.
@@ -211,7 +211,7 @@ def _posterior(table: Table, values: Floats) -> xr.Dataset:
     return xr.Dataset(variables)
 
 
-def _statistics(table: Table, values: Floats) -> xr.Dataset:
+def _statistics(table: CsvFile, values: Floats) -> xr.Dataset:
     found: dict[str, Any] = {
         name: values[:, :, table.header.index(column)].copy()
         for column, name in STATISTICS.items()

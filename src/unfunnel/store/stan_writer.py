@@ -13,7 +13,7 @@ import numpy as np
 import xarray as xr
 
 from unfunnel.errors import InputError
-from unfunnel.store.columns import Columns, group, json_attribute, statistic
+from unfunnel.store.columns import PosteriorColumns, group, json_attribute, statistic
 from unfunnel.store.staging import check_writable, staged
 from unfunnel.store.versions import FORMAT_VERSION
 
@@ -82,7 +82,7 @@ def write_stan_csv(fit: xr.DataTree, path: Path) -> None:
 
 def stan_variables(fit: xr.DataTree) -> dict[str, xr.Variable]:
     """The statistics and the draws under Stan's names, each with dimensions `(chain, draw, ...)`."""
-    columns, variables = Columns(fit), {}
+    columns, variables = PosteriorColumns(fit), {}
     for column, name in STATISTICS.items():
         values = statistic(fit, name)
         # Readers take the counts for integers, which have no NaN.

@@ -11,7 +11,7 @@ from unfunnel.errors import InputError
 from unfunnel.maps.map import Map, read_map
 from unfunnel.models.contract import Model
 from unfunnel.models.given import AnyModel, as_model
-from unfunnel.store.columns import Columns, as_tree, group, posterior_of, statistic
+from unfunnel.store.columns import PosteriorColumns, as_tree, group, posterior_of, statistic
 from unfunnel.store.versions import THINNED
 from unfunnel.wording import variable_of
 
@@ -24,7 +24,7 @@ _MOST_DIVERGENCES = 50
 
 
 @dataclass(frozen=True)
-class Sample:
+class ThinnedSample:
     """Positions and gradients have shape `(chain, draw, dim)`, and `divergence_starts` `(rows, dim)`."""
 
     names: list[str]
@@ -60,7 +60,7 @@ def model_of(fit: xr.DataTree, model: AnyModel) -> Model:
     return model.for_run(int(fit.attrs["seed"])) if is_ours else model
 
 
-def thinned_sample(fit: xr.DataTree, model: Model | None = None) -> Sample | None:
+def thinned_sample(fit: xr.DataTree, model: Model | None = None) -> ThinnedSample | None:
     """The sample that a result keeps. Failing that, one made with the model; failing that, None."""
     posterior = posterior_of(fit := as_tree(fit))
     if model is not None:
@@ -77,7 +77,7 @@ def thinned_sample(fit: xr.DataTree, model: Model | None = None) -> Sample | Non
     return sample
 
 
-def _stored(stored: xr.Dataset, map_arrays: xr.Dataset | None) -> Sample:
+def _stored(stored: xr.Dataset, map_arrays: xr.Dataset | None) -> ThinnedSample:
     names = list(map(str, stored.variables["coordinate"].values.tolist()))
     positions, gradients = (
         np.asarray(stored.variables[name].values, float) for name in ("position", "gradient")
@@ -88,12 +88,12 @@ def _stored(stored: xr.Dataset, map_arrays: xr.Dataset | None) -> Sample:
         raise InputError(
             "The result's `unconstrained` and `map` groups do not belong together. Sample again."
         )
-    return Sample(
+    return ThinnedSample(
         names, positions, gradients, np.empty((0, len(names))) if starts is None else starts.values, learned
     )
 
 
-def _refuse_another_model(sample: Sample, model: Model) -> None:
+def _refuse_another_model(sample: ThinnedSample, model: Model) -> None:
     if model.dim != len(sample.names):
         raise _misfit(
             f"they have {len(sample.names)} unconstrained coordinates and the model has {model.dim}"
@@ -113,7 +113,7 @@ def _refuse_another_model(sample: Sample, model: Model) -> None:
             )
 
 
-def _recomputed(fit: xr.DataTree, model: Model) -> Sample:
+def _recomputed(fit: xr.DataTree, model: Model) -> ThinnedSample:
     values = _parameter_values(fit, model)
     chains, draws = (posterior_of(fit).sizes[dim] for dim in ("chain", "draw"))
     wanted = min(_MOST_DRAWS, max(_FEWEST_DRAWS, _MOST_VALUES // max(1, model.dim)))
@@ -130,11 +130,13 @@ def _recomputed(fit: xr.DataTree, model: Model) -> Sample:
     divergent = np.argwhere(np.zeros((0, 0)) if diverging is None else diverging)
     starts = _unconstrained(model, values, divergent[:: len(divergent) // _MOST_DIVERGENCES + 1])
     shape = chains, len(kept), model.dim
-    return Sample(model.coordinate_names(), positions.reshape(shape), gradients.reshape(shape), starts, None)
+    return ThinnedSample(
+        model.coordinate_names(), positions.reshape(shape), gradients.reshape(shape), starts, None
+    )
 
 
 def _parameter_values(fit: xr.DataTree, model: Model) -> dict[str, xr.Variable]:
-    held, values = Columns(fit).variables, {}
+    held, values = PosteriorColumns(fit).variables, {}
     for name, shape, _, role in model.variables:
         if role == "parameter" and 0 not in shape:
             if name not in held:

@@ -26,7 +26,7 @@ from unfunnel.models.stan.load import from_stan
 from unfunnel.models.stan.source import read_text
 from unfunnel.run.starting import read_earlier
 from unfunnel.sampling import sample_and_judge
-from unfunnel.store.columns import Columns, statistic
+from unfunnel.store.columns import PosteriorColumns, statistic
 from unfunnel.store.settings import Request
 from unfunnel.store.stan_writer import STATISTICS
 from unfunnel.store.tree import tree_of
@@ -81,7 +81,7 @@ class Session:
         if learned is not None:
             request = self._tuned(request, read_learned(learned))
         fit, verdict = sample_and_judge(self.model, request, _audience(**audience))
-        chains, draws = Columns(fit).chains, Columns(fit).draws
+        chains, draws = PosteriorColumns(fit).chains, PosteriorColumns(fit).draws
         if not draws:
             raise RunError(dict(json.loads(fit.attrs["notes"]))["partial"])
         if self.model.dim:

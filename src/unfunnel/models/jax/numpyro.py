@@ -25,7 +25,7 @@ from unfunnel.arrays import Floats, Integers
 from unfunnel.errors import InputError, import_extra
 from unfunnel.models import circles
 from unfunnel.models.blocks import block_rows, in_blocks
-from unfunnel.models.contract import Evaluator, Generated, Model, Prior, PriorMass, Variable
+from unfunnel.models.contract import Evaluator, Generated, Model, PriorDensity, PriorMass, Variable
 from unfunnel.models.flat import slices_of, total_size
 from unfunnel.models.jax.base import JaxModel, split
 from unfunnel.models.jax.compiling import TRACING, compile_on_cpu, tracing
@@ -234,8 +234,8 @@ class NumpyroModel(JaxModel):
         points = {name: free.pop(name) for name in self._angles}
         return list(points.values()), {name: circles.angle_of(at, jnp) for name, at in points.items()}, free
 
-    def prior(self) -> Prior:
-        return Prior(self._prior_of(self._shapes), self._parents[1])
+    def prior(self) -> PriorDensity:
+        return PriorDensity(self._prior_of(self._shapes), self._parents[1])
 
     def prior_mass(self, position: Floats) -> PriorMass:
         parents, unclear = self._parents

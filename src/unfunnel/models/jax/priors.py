@@ -35,7 +35,7 @@ class Only(Messenger):
             msg["fn"] = msg["fn"].mask(False)
 
 
-class Factors(NamedTuple):
+class SiteKinds(NamedTuple):
     """The sites with a flat prior, with a density that may not have a mass of 1, that are discrete, and that
     `numpyro.factor` made."""
 
@@ -45,7 +45,7 @@ class Factors(NamedTuple):
     added: list[str]
 
 
-def factors_in(sites: Mapping[str, Site], continuous: Collection[str], angles: Collection[str]) -> Factors:
+def factors_in(sites: Mapping[str, Site], continuous: Collection[str], angles: Collection[str]) -> SiteKinds:
     """`continuous` are the latent sites that are neither discrete nor angles."""
     uniform = [name for name in continuous if is_made_of(sites[name], ImproperUniform)]
     flat = [name for name in uniform if not _has_compact_support(sites[name])]
@@ -58,7 +58,7 @@ def factors_in(sites: Mapping[str, Site], continuous: Collection[str], angles: C
         for name, site in sites.items()
         if site["type"] == "sample" and not (is_latent(site) or is_observed(site))
     ]
-    return Factors(
+    return SiteKinds(
         flat, doubted, discrete, [name for name in added if name not in map(_angles_factor, angles)]
     )
 

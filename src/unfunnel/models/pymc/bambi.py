@@ -16,7 +16,7 @@ from unfunnel.models.contract import Model, Variable
 from unfunnel.models.labels import Coords, entry_name
 from unfunnel.models.pymc.frames import on_rows
 from unfunnel.models.pymc.model import PymcModel
-from unfunnel.models.pymc.program import Arrays, Data, Source, parts_of
+from unfunnel.models.pymc.program import Arrays, Data, ModelCopy, parts_of
 from unfunnel.models.pymc.results import as_pymc_has_it
 from unfunnel.models.recipes import pickled_by_value
 
@@ -46,7 +46,7 @@ class BambiModel(PymcModel):
 
     def __init__(
         self,
-        source: Source,
+        source: ModelCopy,
         data: Data,
         labels: Coords,
         centres: Centres,

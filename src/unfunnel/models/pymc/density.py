@@ -68,7 +68,7 @@ def compile_density(function: Any, dim: int, data: Sequence[NDArray[Any]]) -> CF
     return c_function(density, ADDRESS_SIGNATURE, filed_as)
 
 
-class CompiledEvaluator(Evaluator):
+class PyTensorEvaluator(Evaluator):
     """Compiled code cannot tell its exceptions apart, so each is a rejection. `replay` meets it again."""
 
     def __init__(

@@ -12,15 +12,15 @@ from pytensor.graph import ancestors
 
 from unfunnel.arrays import Floats
 from unfunnel.errors import InputError
-from unfunnel.models.contract import Evaluator, Generated, Language, Model, Prior, PriorMass, Variable
+from unfunnel.models.contract import Evaluator, Generated, Language, Model, PriorDensity, PriorMass, Variable
 from unfunnel.models.digests import behaviour_digest
 from unfunnel.models.evaluators import CallbackEvaluator
 from unfunnel.models.flat import slices_of
 from unfunnel.models.labels import Coords, entry_names, label, pointwise, still_fitting, storable_labels
 from unfunnel.models.pymc.angles import InAPlane
-from unfunnel.models.pymc.density import CompiledEvaluator, call_from_python
+from unfunnel.models.pymc.density import PyTensorEvaluator, call_from_python
 from unfunnel.models.pymc.priors import prior_in, prior_mass_in
-from unfunnel.models.pymc.program import Arrays, Data, Program, Source
+from unfunnel.models.pymc.program import Arrays, Data, GraphProgram, ModelCopy
 from unfunnel.models.recipes import pickled_by_value
 from unfunnel.models.refusals import check_new_data
 from unfunnel.models.starts import checked_start, unconstrain_in_order
@@ -36,14 +36,14 @@ class PymcModel(Model):
 
     def __init__(
         self,
-        source: Source,
+        source: ModelCopy,
         data: Data,
         labels: Coords,
         coords: Coords | None = None,
-        program: Program | None = None,
+        program: GraphProgram | None = None,
     ) -> None:
         if not (program and program.source is source and program.serves(data)):
-            program = Program(source, data)
+            program = GraphProgram(source, data)
         self._program = program
         self._data, self.name, self.dim = data, source.name, program.dim
         with program.bound(data):
@@ -154,9 +154,9 @@ class PymcModel(Model):
             call = functools.partial(call_from_python, program.gradient.function, arguments)
             if self.holds_gil:
                 return CallbackEvaluator(call, self.dim)
-            return CompiledEvaluator(program.compiled, self.dim, arguments, call)
+            return PyTensorEvaluator(program.compiled, self.dim, arguments, call)
 
-    def prior(self) -> Prior:
+    def prior(self) -> PriorDensity:
         return prior_in(self._program, self._data)
 
     def prior_mass(self, position: Floats) -> PriorMass:

@@ -9,21 +9,23 @@ from pymc.distributions.transforms import _default_transform
 from pytensor.graph import ancestors
 
 from unfunnel.arrays import Floats
-from unfunnel.models.contract import Evaluator, Prior, PriorMass
+from unfunnel.models.contract import Evaluator, PriorDensity, PriorMass
 from unfunnel.models.evaluators import CallbackEvaluator
 from unfunnel.models.parts import mass_by_variable
 from unfunnel.models.pymc.density import call_from_python
-from unfunnel.models.pymc.program import Data, Program
+from unfunnel.models.pymc.program import Data, GraphProgram
 
 #: The distributions whose density PyMC gives only up to a constant, or takes from the user.
 _UNNORMALISED = ("CAR", "ICAR", "CustomDist", "LKJ", "_LKJ")
 
 
-def prior_in(program: Program, data: Data) -> Prior:
-    return Prior(_density_of(program, data, program.shapes), _read_by(program, program.model.potentials))
+def prior_in(program: GraphProgram, data: Data) -> PriorDensity:
+    return PriorDensity(
+        _density_of(program, data, program.shapes), _read_by(program, program.model.potentials)
+    )
 
 
-def prior_mass_in(program: Program, data: Data, position: Floats) -> PriorMass:
+def prior_mass_in(program: GraphProgram, data: Data, position: Floats) -> PriorMass:
     parents = {rv.name: _read_by(program, rv.owner.inputs) for rv in program.free}
     doubted = [rv.name for rv in program.free if _is_doubted(rv, program.model.rvs_to_transforms[rv])]
     unclear = _read_by(program, program.model.potentials)
@@ -34,7 +36,7 @@ def prior_mass_in(program: Program, data: Data, position: Floats) -> PriorMass:
     return mass_by_variable(program.shapes, parents, doubted, flat, unclear, position, density_of)
 
 
-def _density_of(program: Program, data: Data, names: Collection[str]) -> Evaluator:
+def _density_of(program: GraphProgram, data: Data, names: Collection[str]) -> Evaluator:
     with program.bound(data):
         gradient = program.graphs.density(program.model.logp([rv for rv in program.free if rv.name in names]))
         return CallbackEvaluator(
@@ -42,7 +44,7 @@ def _density_of(program: Program, data: Data, names: Collection[str]) -> Evaluat
         )
 
 
-def _read_by(program: Program, outputs: Sequence[Any]) -> list[str]:
+def _read_by(program: GraphProgram, outputs: Sequence[Any]) -> list[str]:
     found = set(ancestors(outputs, blockers=program.model.basic_RVs))
     return [rv.name for rv in program.free if rv in found]
 

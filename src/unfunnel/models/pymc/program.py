@@ -38,7 +38,7 @@ class Data(NamedTuple):
     lengths: dict[str, int]
 
 
-class Source(NamedTuple):
+class ModelCopy(NamedTuple):
     """A private copy of the user's model. Copying reorders the variables, so `order` has their names."""
 
     model: Any
@@ -48,7 +48,7 @@ class Source(NamedTuple):
     #: The observed variables whose values only hold a place. They can be predicted, but not sampled.
     unobserved: frozenset[str] = frozenset()
 
-    def with_lengths(self, lengths: Mapping[str, int]) -> "Source":
+    def with_lengths(self, lengths: Mapping[str, int]) -> "ModelCopy":
         """Observed values that are no `pm.Data` cannot be replaced, so they are stretched to fit."""
         stretched = {}
         for rv in self.model.observed_RVs:
@@ -66,7 +66,7 @@ class Source(NamedTuple):
         return self._replace(model=model, unobserved=self.unobserved.union(stretched))
 
 
-def parts_of(model: Any) -> tuple[Source, Data, Coords]:
+def parts_of(model: Any) -> tuple[ModelCopy, Data, Coords]:
     """A copy of the user's model, its data and its labels."""
     if discrete := model.discrete_value_vars:
         names = [model.values_to_rvs[value].name for value in discrete]
@@ -79,13 +79,13 @@ def parts_of(model: Any) -> tuple[Source, Data, Coords]:
         {dim: int(variable.get_value()) for dim, variable in _shared(model.dim_lengths).items()},
     )
     labels = {dim: labels for dim, labels in model.coords.items() if labels is not None}
-    return Source(_frozen(model, [], []), order, model.name or "model", model.check_bounds), data, labels
+    return ModelCopy(_frozen(model, [], []), order, model.name or "model", model.check_bounds), data, labels
 
 
-class Program:
+class GraphProgram:
     """`model` is the source with constants for the dimensions and data that shape its graph."""
 
-    def __init__(self, source: Source, data: Data) -> None:
+    def __init__(self, source: ModelCopy, data: Data) -> None:
         self.source, model = source, source.model
         with _bound(model, data):
             of_data = {dim for name in data.values for dim in model.named_vars_to_dims.get(name, ())}

@@ -33,7 +33,7 @@ _SUBSCRIPT = re.compile(r"(?<=[\w\]])\s*\[[^][]*\]")
 _INCREMENT = re.compile(r"\w_lp\s*\(")
 
 
-class Factor(NamedTuple):
+class DensityFactor(NamedTuple):
     """`code` adds it to the density, in place of part of the simple statement that is numbered `place`.
 
     `outcomes` are the parameters that its outcome is made of, and `reads` all that it depends on. Where it is
@@ -129,7 +129,7 @@ class Factors:
                 if len(others) == 2 and others[0][0].split() == ["real", name] and uses[-1] == others[1]:
                     yield name
 
-    def _factors(self, place: int, text: str, within: tuple[str, ...]) -> Iterator[Factor]:
+    def _factors(self, place: int, text: str, within: tuple[str, ...]) -> Iterator[DensityFactor]:
         context = "; ".join(within)
         left, _, value = assignment(text) or ("", "", "")
         if tilde := as_tilde(text):
@@ -154,20 +154,22 @@ class Factors:
             is_jacobian = factor.kind == "by hand" and "_jacobian_lp" in text
             yield factor._replace(kind="prior") if is_jacobian else factor
 
-    def _factor(self, place: int, code: str, context: str, law: Tilde | None) -> Factor:
+    def _factor(self, place: int, code: str, context: str, law: Tilde | None) -> DensityFactor:
         reads = self.parameters_in(f"{code}; {context}")
         outcomes = [law.outcome] if law else self._outcomes_in(code)
         if not outcomes:
             # The chance of a censored value is added, and that of a truncation's range taken away.
             if reads and _cumulatives(code) and "-" not in code.partition("(")[0]:
-                return Factor("likelihood", place, code, frozenset(), reads)
+                return DensityFactor("likelihood", place, code, frozenset(), reads)
             conditions = "; ".join(each for each in context.split("; ") if each.startswith("if"))
             has_data = self._has_data(f"{code}; {conditions}")
             if has_data and re.search(r"\b(reduce_sum|map_rect)", self.behind(code)):  # they sum over data
-                return Factor("likelihood", place, code, frozenset(), reads)
-            return Factor("by hand, with data" if has_data else "by hand", place, code, frozenset(), reads)
+                return DensityFactor("likelihood", place, code, frozenset(), reads)
+            return DensityFactor(
+                "by hand, with data" if has_data else "by hand", place, code, frozenset(), reads
+            )
         is_prior = all(self.parameters_in(each) and not self._has_data(each) for each in outcomes)
-        return Factor(
+        return DensityFactor(
             "prior" if is_prior else "likelihood",
             place,
             code,

@@ -12,7 +12,7 @@ import numpy as np
 
 from unfunnel.arrays import Floats
 from unfunnel.models.contract import Model, PriorMass, PriorPart
-from unfunnel.models.stan.factors import Factor, Factors, log_mass_code
+from unfunnel.models.stan.factors import DensityFactor, Factors, log_mass_code
 from unfunnel.models.stan.handles import build_handle
 from unfunnel.models.stan.source import Declaration
 from unfunnel.models.stan.supplied import with_supplied
@@ -95,12 +95,12 @@ class _Weighing:
         counts = handle.log_density_gradient(point)[1][len(self._position) :]
         return dict(zip(counted, np.split(counts, np.cumsum(sizes)[:-1]), strict=True))
 
-    def selected(self, factor: Factor) -> str | None:
+    def selected(self, factor: DensityFactor) -> str | None:
         """The parameter of which the factor's outcome is all or part, if it is so simple."""
         found = factor.law and _SELECTION.fullmatch(factor.law.outcome)
         return found[1] if found and factor.outcomes == {found[1]} and found[1] in self.left else None
 
-    def own(self, name: str) -> list[Factor]:
+    def own(self, name: str) -> list[DensityFactor]:
         return [each for each in self.priors if self.selected(each) == name]
 
     def is_repeated(self, name: str) -> bool:
@@ -112,7 +112,7 @@ class _Weighing:
         )
         return is_spread or bool((self.counts.get(name, np.zeros(1)) > 1).any())
 
-    def integrate_out(self, name: str, others: Sequence[Factor]) -> bool:
+    def integrate_out(self, name: str, others: Sequence[DensityFactor]) -> bool:
         own, declaration = self.own(name), self.left[name]
         bounds = " ".join(
             bound for other, each in self.left.items() if other != name for bound in each.bounds
@@ -131,7 +131,7 @@ class _Weighing:
         del self.left[name]
         return True
 
-    def _mass_code(self, factor: Factor, declaration: Declaration) -> str | None:
+    def _mass_code(self, factor: DensityFactor, declaration: Declaration) -> str | None:
         """Statements that add minus the factor's log mass. None if that is not known to be a constant."""
         law, parameters_in = factor.law, self.factors.parameters_in
         assert law
@@ -228,7 +228,7 @@ def _is_compact(declaration: Declaration) -> bool:
     return declaration.type in _COMPACT or all(declaration.bounds)
 
 
-def _connected(parameters: dict[str, Declaration], factors: Sequence[Factor]) -> Iterator[set[str]]:
+def _connected(parameters: dict[str, Declaration], factors: Sequence[DensityFactor]) -> Iterator[set[str]]:
     """The groups of parameters that no factor and no bound joins."""
     links = [{name, *names(" ".join(each.bounds))} & parameters.keys() for name, each in parameters.items()]
     groups: list[set[str]] = []

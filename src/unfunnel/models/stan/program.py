@@ -9,7 +9,7 @@ import numpy as np
 
 from unfunnel.arrays import Floats
 from unfunnel.errors import InputError
-from unfunnel.models.contract import Evaluator, Model, Prior, PriorMass
+from unfunnel.models.contract import Evaluator, Model, PriorDensity, PriorMass
 from unfunnel.models.digests import digest
 from unfunnel.models.labels import Coords
 from unfunnel.models.refusals import check_new_data
@@ -109,11 +109,11 @@ class ProgramModel(StanModel):
             parameters, lambda name: self._outputs[name].shape
         )
 
-    def prior(self) -> Prior:
+    def prior(self) -> PriorDensity:
         factors = Factors(self._variants.program)
         recipe = self._variants.recipe(prior_blocks(factors))
         unclear = [name for each in factors.all if each.kind.startswith("by hand") for name in each.reads]
-        return Prior(StanEvaluator(Handles(recipe, build_handle(recipe)).context(alone=True)), unclear)
+        return PriorDensity(StanEvaluator(Handles(recipe, build_handle(recipe)).context(alone=True)), unclear)
 
     def prior_mass(self, position: Floats) -> PriorMass:
         def model_of(blocks: dict[str, str]) -> Model:
