@@ -8,6 +8,7 @@ from numba.core.registry import CPUDispatcher
 
 import unfunnel as uf
 from unfunnel.cli.app import main
+from unfunnel.jit import is_cached
 from unfunnel.maps.layer import KINDS
 from unfunnel.run import compiling
 
@@ -23,7 +24,7 @@ def test_the_command_leaves_nothing_to_compile(capsys):
     ours = [each for each in gc.get_objects() if type(each) is CPUDispatcher and each.stats.cache_path]
     ours = [each for each in ours if each.__module__.startswith("unfunnel.")]
     assert len(ours) > 10
-    assert not [each for each in ours if not each.signatures]
+    assert not [each for each in ours if not is_cached(each)]
 
 
 def test_a_cache_that_cannot_be_written_is_refused(tmp_path, monkeypatch, capsys):
