@@ -244,7 +244,7 @@ def test_bars_appear_only_when_wanted(capsys):
     assert "Sampling" not in capsys.readouterr().err
     uf.sample(simplex(), seed=1, progress=True)
     shown = capsys.readouterr()
-    assert shown.err.count("1,000/1,000") == 4 and "Warm-up: " in shown.err and not shown.out
+    assert shown.err.endswith("Sampling: 1,000/1,000\n") and "Warm-up: " in shown.err and not shown.out
 
 
 def test_a_terminal_gets_a_bar_for_each_chain(capsys, monkeypatch):

@@ -114,7 +114,7 @@ class _Terminal:
 
 
 class _Lines:
-    """For a log, or for a program that passes our output on."""
+    """For a log, or for a program that passes our output on. It counts for the slowest chain."""
 
     def __init__(self) -> None:
         self._remark = self._line = self._printed = ""
@@ -122,7 +122,7 @@ class _Lines:
 
     def draw(self, bars: Sequence[_Bar]) -> None:
         remark = bars[0].remark
-        self._line = f"{remark}: {'  '.join(bar.tally for bar in bars)}"
+        self._line = f"{remark}: {min(bars, key=lambda bar: bar.done).tally}"
         if any(bar.done for bar in bars) and (remark != self._remark or time.monotonic() >= self._next_line):
             self._remark, self._next_line = remark, time.monotonic() + _LINE_EVERY
             self.close()
