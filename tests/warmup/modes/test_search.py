@@ -90,7 +90,8 @@ def test_relabellings_are_one_mode(components):
             uf.evidence(model, fit).log_value
             - uf.evidence(ordered, uf.sample(ordered, 400, seed=1)).log_value
         )
-        assert gap == pytest.approx(math.log(6), abs=0.05)
+        # The ordered prior is normalised, so the two agree only if all six relabellings are counted.
+        assert gap == pytest.approx(0, abs=0.05)
 
 
 def test_more_modes_than_can_be_sampled_are_a_problem():
