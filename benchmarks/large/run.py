@@ -143,7 +143,8 @@ def main() -> None:
         [cells(row) + [figure(row[each]) for each in arguments.peers] for row in rows],
         f"In the geometric mean, {figure(cost)} gradients an effective draw and "
         f"{figure(statistics.geometric_mean(ratios) if ratios else None)} times lme4's seconds. The gap "
-        f"is the largest between a posterior mean and lme4's coefficient, in its standard errors.\n\n{machine()}",
+        f"is the largest between a posterior mean and lme4's coefficient, in its standard errors."
+        f"\n\n{machine()}",
     )
 
 
