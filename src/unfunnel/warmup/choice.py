@@ -102,7 +102,8 @@ class Chooser:
         for candidate in candidates:
             if best is None or self.beats(candidate, best):
                 best = candidate
-            if best.divergence < NEGLIGIBLE:
+            # The next block has a cheaper factor, and may win by that.
+            if best.divergence < NEGLIGIBLE and not best.map.layer(Block):
                 break
         assert best is not None
         return best

@@ -12,6 +12,7 @@ from unfunnel.arrays import Floats, Integers
 from unfunnel.kernel.chain import NO_TUNING, Advance, Chain, Draws, generator_at, move_to_map, place, state_of
 from unfunnel.kernel.orbit import Orbit
 from unfunnel.kernel.transition import StepTuning
+from unfunnel.maps.block.layer import Block
 from unfunnel.maps.layer import KINDS, Layer
 from unfunnel.maps.map import Map, diagonal_map, identity_map
 from unfunnel.models.contract import Model
@@ -212,7 +213,9 @@ class Ensemble:
     def freeze(self, count: int | None, plain: Map | None) -> None:
         """A small divergence on warm-up draws is not efficiency, so in doubt a trial decides."""
         in_doubt = not self._method and (self._walled or self._divergence > FITS_WELL)
-        if in_doubt and not self._walled:
+        # A large block's misfit is spread over its many coordinates, and leaves no wide tail.
+        is_spread = self.map.layer(Block) and effort_for(self.model).is_large
+        if in_doubt and not (self._walled or is_spread):
             self.orbit = orbits.lengthened(self.orbit, self._divergence)
         if count is None:
             count = _TRIAL_TRANSITIONS if in_doubt else _LAST_TRANSITIONS

@@ -25,8 +25,8 @@ from unfunnel.warmup.optimise import Site
 #: The pairs of opposite points that place a reading.
 PAIRS = 8
 _MOST_ROUNDS = 16
-# The shares of a step that are tried where all of it overshoots.
-_SHARES = 0.5 ** np.arange(1, 7)
+# The shares of a step that are tried where all of it overshoots, and last none of it.
+_SHARES = np.append(0.5 ** np.arange(1, 7), 0.0)
 # Where the gradient is this close to linear around the optimum, the posterior is normal.
 _LINEAR = 1e-14
 # A round is the last if it gained less than 1 in log mass, and this much more for each coordinate.
@@ -138,8 +138,9 @@ class Survey:
             log_densities = self.ensemble.evaluate(rows, Map(self._dim, (block,)))[0]
             return np.fmax(log_densities.reshape(-1, 2).mean(axis=1), -np.inf)
 
-        (here, there), noise = heights(np.array([0.0, 1.0])), log_density_noise(self._dim)
-        if there > here - noise or not (found := heights(_SHARES)).max() > here + noise:
+        # A few coordinates can overshoot wildly while the sum still rises, so half the way is the test.
+        (half, whole), noise = heights(np.array([0.5, 1.0])), log_density_noise(self._dim)
+        if whole > half - noise or not (found := heights(_SHARES))[:-1].max() > found[-1] + noise:
             return None
         return self.ensemble.visit(block.unwhiten(points + _SHARES[found.argmax()] * step)).sample
 

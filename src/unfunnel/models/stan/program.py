@@ -35,6 +35,9 @@ from unfunnel.models.stan.source import (
 )
 from unfunnel.models.stan.variants import Variants
 
+# Rows that are summed in compiled code cost about this many times less than the interpreter's.
+_ROW_SPEEDUP = 3
+
 
 class Compiled(NamedTuple):
     """All that does not depend on the data. `seed` is the one that the user fixed, if any."""
@@ -69,6 +72,7 @@ class ProgramModel(StanModel):
             raise set_up_error(
                 compiled.source, arrays, error, lambda mir: _is_refused(written.with_all_data(mir))
             ) from None
+        self.data_size //= _ROW_SPEEDUP if self._rest else 1
         outputs = _declared_outputs(outputs_in(handle), variants)
         super().__init__(compiled.name, recipe, labels, handle, variants, outputs)
 
