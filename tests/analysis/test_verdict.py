@@ -29,7 +29,7 @@ def test_a_thousand_converged_parameters_raise_no_alarm(rng, correlation):
 @pytest.mark.parametrize("correlation", [0.25, -0.6])
 def test_many_entries_of_a_short_run_raise_no_alarm_but_hide_no_slow_one(rng, correlation):
     x, alone = autoregressive(rng, correlation, (4, 250, 6000)), rng.normal(size=(4, 250))
-    assert exact_ess(x).min() < 450 and uf.diagnose(result({"x": x, "alone": alone})).ok
+    assert exact_ess(x, np.ones(6000, bool)).min() < 450 and uf.diagnose(result({"x": x, "alone": alone})).ok
     x[..., 17], alone = autoregressive(rng, 0.9, (4, 250)), autoregressive(rng, 0.55, (4, 250))
     assert finding(uf.diagnose(result({"x": x, "alone": alone})), "low_ess").parameters == ("x[17]", "alone")
     x[..., :600] = autoregressive(rng, 0.55, (4, 250, 600))
