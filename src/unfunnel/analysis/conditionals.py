@@ -10,7 +10,6 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import csr_array
 from scipy.sparse.csgraph import connected_components
-from scipy.stats import rankdata
 
 from unfunnel.arrays import Floats, Integers
 from unfunnel.jit import compiled
@@ -194,6 +193,8 @@ class ConditionalLaw:
 
 def _memory(before: Floats, after: Floats) -> float:
     """The rank correlation across rows, of a coordinate or its size, that a tenth of coordinates exceed."""
+    from scipy.stats import rankdata  # slow to import, and most runs never come here
+
     found = []
     for pair in ((before, after), (np.abs(before), np.abs(after))):
         first, second = (rankdata(each, axis=0) / (len(each) + 1) - 0.5 for each in pair)
