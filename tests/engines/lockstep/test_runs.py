@@ -22,7 +22,6 @@ from unfunnel.engines.lockstep.support import start_count
 from unfunnel.estimators.convergence import mixing
 from unfunnel.maps.funnels.layer import Funnels
 from unfunnel.run import lockstep
-from unfunnel.warmup import ensemble
 
 pytestmark = pytest.mark.filterwarnings("ignore::unfunnel.SamplingWarning")
 
@@ -104,15 +103,14 @@ def test_centred_eight_schools(float32):
     assert not problems(fit)
 
 
-def test_the_stages_are_the_native_engines_and_a_native_fit_serves_as_tuning(funnel, monkeypatch):
-    with pytest.raises(uf.UnfunnelError, match=r"has a block layer.*Leave out `tuning`"):
-        sample(funnel, tuning=uf.sample(funnel, 100, seed=1))
-
-    monkeypatch.setattr(ensemble, "KINDS", lockstep.KINDS)
+def test_warm_up_ends_as_the_native_engines_and_a_fit_of_either_serves_as_tuning(funnel):
     native, fresh = uf.sample(funnel, 100, seed=1), sample(funnel)
-    tuned = sample(funnel, tuning=native)
+    assert "block_latent" in native["map"]
+    assert_mean(sample(funnel, tuning=native).posterior["y"] < -4.9346, 0.05, 0.004)
+
+    tuned = sample(funnel, tuning=fresh)
     names = [[stage["name"] for stage in json.loads(fit.attrs["stages"])] for fit in (native, fresh, tuned)]
-    assert list(dict.fromkeys(names[0])) == [*dict.fromkeys(names[1]), "search"]
+    assert names[0][-3:] == [*names[1][-2:], "search"]
     assert names[2] == ["recheck", "freeze"] and tuned.attrs["n_warmup"] < fresh.attrs["n_warmup"]
     assert_mean(tuned.posterior["y"] < -4.9346, 0.05, 0.003)
 
