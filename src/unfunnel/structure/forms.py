@@ -1,6 +1,6 @@
 """Write the entries of `B` as functions of the hyperparameters."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from unfunnel.arrays import Floats, Integers
 from unfunnel.structure.links import Effects, Family
-from unfunnel.structure.polynomials import interpolate, node_of
+from unfunnel.structure.polynomials import Polynomial, interpolate, node_of
 from unfunnel.structure.probing import NoStructure, Probe, moved
 from unfunnel.structure.tape import EXP, KNOTS, LINK, ONE, RECIPROCAL, ROOT, Tape
 
@@ -16,8 +16,8 @@ from unfunnel.structure.tape import EXP, KNOTS, LINK, ONE, RECIPROCAL, ROOT, Tap
 _KNOTS = np.linspace(-6, 4, KNOTS)
 # A scale at this share of its reference has cut its child off from the data, so smaller ones are alike.
 _FLOOR = 1e-9
-# Polynomials are read this far from the reference, at which every link vanishes.
-_ANCHOR = 0.2, 0.5
+#: Polynomials are read this far from the reference, at which every link vanishes.
+ANCHOR = 0.2, 0.5
 # Entries that agree to this many digits share their nodes.
 _DIGITS = 7
 
@@ -111,17 +111,12 @@ def _polynomials(
 ) -> tuple[Integers, NDArray[np.void], list[int]]:
     """The diagonal and the links along these coordinates, and those along which they are no polynomials."""
     anchor, plain = gauge.base.copy(), gauge.plain
-    anchor[coordinates] = np.maximum(anchor[coordinates], 0) + rng.uniform(*_ANCHOR, len(coordinates))
+    anchor[coordinates] = np.maximum(anchor[coordinates], 0) + rng.uniform(*ANCHOR, len(coordinates))
     firsts, labels = _distinct(gauge.read(anchor[None], plain)[:, : len(plain)])
-    products, coefficients, rough = interpolate(
-        lambda at: gauge.read(at, plain[firsts]), anchor, coordinates, rng
-    )
-    if not np.isfinite(coefficients).all():
+    polynomial = interpolate(lambda at: gauge.read(at, plain[firsts]), anchor, coordinates, rng)
+    if not np.isfinite(polynomial.coefficients).all():
         raise NoStructure
-    terms = [node_of(product, tape) for product in products]
-    nodes = (
-        tape.sum([(column[row], terms[row]) for row in np.flatnonzero(column)]) for column in coefficients.T
-    )
+    nodes = nodes_of(polynomial, tape)
     diagonal, links = np.full(len(anchor), ONE), []
     diagonal[plain] = np.array([tape.node(ROOT, next(nodes)) for _ in firsts], int)[labels]
     for members, offsets in gauge.families:
@@ -129,19 +124,26 @@ def _polynomials(
             rows = np.intersect1d(members + offset, gauge.children)
             links.append(np.column_stack(np.broadcast_arrays(rows, rows - offset, next(nodes))))
     for (table,) in gauge.effects:
-        factor = [[next(nodes) for _ in range(row + 1)] for row in range(table.shape[1])]
-        for row, entries in enumerate(_inverse(tape, factor)):
+        for row, entries in enumerate(inverse_of(tape, nodes, table.shape[1])):
             diagonal[table[:, row]] = entries[row]
             links += [
                 np.column_stack(np.broadcast_arrays(*table.T[[row, each]], entries[each]))
                 for each in range(row)
             ]
     whole = np.ascontiguousarray(np.vstack([np.zeros((0, 3)), *links]), np.uint32).view(LINK).ravel()
-    return diagonal, whole[np.argsort(whole["row"], kind="stable")], rough
+    return diagonal, whole[np.argsort(whole["row"], kind="stable")], polynomial.rough
 
 
-def _inverse(tape: Tape, factor: list[list[int]]) -> list[list[int]]:
-    """Of a lower triangle of nodes."""
+def nodes_of(polynomial: Polynomial, tape: Tape) -> Iterator[int]:
+    """One for each output."""
+    terms = [node_of(product, tape) for product in polynomial.products]
+    columns = polynomial.coefficients.T
+    return (tape.sum([(column[row], terms[row]) for row in np.flatnonzero(column)]) for column in columns)
+
+
+def inverse_of(tape: Tape, nodes: Iterator[int], size: int) -> list[list[int]]:
+    """Of the lower triangle that the next nodes fill, row by row."""
+    factor = [[next(nodes) for _ in range(row + 1)] for row in range(size)]
     inverse: list[list[int]] = []
     for row, entries in enumerate(factor):
         pivot = tape.node(RECIPROCAL, entries[row])

@@ -6,7 +6,7 @@ products that appear are kept (Zippel's sparse interpolation), so the work grows
 """
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from numpy.polynomial.chebyshev import chebpts1
@@ -77,8 +77,19 @@ _FAMILIES = (
     [Atom(rate=rate / 2) for rate in range(-2, 3)],
 )
 
+
+class Joint(Protocol):
+    """A function of several coordinates that serves as one product."""
+
+    @property
+    def coordinates(self) -> list[int]: ...
+    def at(self, points: Floats) -> Floats: ...
+    def on(self, tape: Tape) -> int: ...
+
+
 #: Pairs of a coordinate and an atom of it.
-Product = tuple[tuple[int, Atom], ...]
+Atoms = tuple[tuple[int, Atom], ...]
+Product = Atoms | Joint
 
 
 class Polynomial(NamedTuple):
@@ -92,21 +103,34 @@ class Polynomial(NamedTuple):
     rough: list[int]
 
 
+def atoms_of(product: Product) -> Atoms:
+    return product if isinstance(product, tuple) else ()
+
+
+def coordinates_of(products: Sequence[Product]) -> list[int]:
+    lists = (dict(each) if isinstance(each, tuple) else each.coordinates for each in products)
+    return sorted({coordinate for each in lists for coordinate in each})
+
+
 def node_of(product: Product, tape: Tape) -> int:
+    if not isinstance(product, tuple):
+        return product.on(tape)
     return tape.product(*(atom.on(tape, tape.input(coordinate)) for coordinate, atom in product))
 
 
 def values_of(products: Sequence[Product], points: Floats) -> Floats:
     values = np.ones((len(points), len(products)))
     for column, product in zip(values.T, products, strict=True):
-        for coordinate, atom in product:
+        if not isinstance(product, tuple):
+            column *= product.at(points)
+        for coordinate, atom in atoms_of(product):
             column *= atom.at(points[:, coordinate])
     return values
 
 
 def design(products: Sequence[Product], anchor: Floats, rng: np.random.Generator) -> Floats:
     """Enough random points to tell these products apart, and to show if they are too few."""
-    coordinates = sorted({coordinate for product in products for coordinate, _ in product})
+    coordinates = coordinates_of(products)
     points = np.tile(anchor, (len(products) + len(products) // 4 + 2 * bool(coordinates), 1))
     points[:, coordinates] += rng.uniform(-_REACH, _REACH, (len(points), len(coordinates)))
     return points
@@ -118,7 +142,10 @@ def tabulated(
     """The products times polynomials of `count` terms in each span, and their design on Chebyshev's grid."""
     for coordinate, span in spans.items():
         powers = [(), *(((coordinate, Atom(power=power, span=span)),) for power in range(1, count))]
-        products, points = [old + new for new in powers for old in products], points.repeat(count, axis=0)
+        products, points = (
+            [atoms_of(old) + new for new in powers for old in products],
+            points.repeat(count, axis=0),
+        )
         points[:, coordinate] = np.resize(span.middle + span.reach * chebpts1(count), len(points))
     return products, points
 
@@ -138,7 +165,7 @@ def interpolate(
     function: Function, anchor: Floats, coordinates: Sequence[int], rng: np.random.Generator
 ) -> Polynomial:
     """The function near `anchor`, where no atom's coefficient may vanish by chance."""
-    products: list[Product] = [()]
+    products: list[Atoms] = [()]
     coefficients = function(anchor[None])
     lines = {each: _along(function, anchor, each, coefficients[0]) for each in coordinates}
     smooth = {each: line for each, line in lines.items() if line}
@@ -162,7 +189,7 @@ def interpolate(
         coefficients[np.ix_([rows[each] for each in trials], moved)] = found
         used = coefficients.any(axis=1)
         products, coefficients = [each for each in rows if used[rows[each]]], coefficients[used]
-    return Polynomial(products, coefficients, rough)
+    return Polynomial(list(products), coefficients, rough)
 
 
 class _Line(NamedTuple):

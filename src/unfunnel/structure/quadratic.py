@@ -9,10 +9,12 @@ from scipy import sparse
 
 from unfunnel.arrays import Floats, Integers
 from unfunnel.structure.colouring import Colouring, coloured
+from unfunnel.structure.covariance import with_covariances
 from unfunnel.structure.polynomials import (
     Function,
     Product,
     Span,
+    atoms_of,
     design,
     interpolate,
     regress,
@@ -60,7 +62,7 @@ class Quadratic(NamedTuple):
 
     @property
     def tabulated(self) -> list[int]:
-        return sorted({each for product in self.products for each, atom in product if atom.span})
+        return sorted({each for product in self.products for each, atom in atoms_of(product) if atom.span})
 
     def matrix(self, product: int) -> sparse.csr_array:
         kept = self.curvatures[product] != 0
@@ -123,8 +125,10 @@ def find_quadratic(
     anchor = centre.copy()
     anchor[latents] += gauge.widths * rng.standard_normal(len(latents))
     sketch = interpolate(gauge.gradients, anchor, split.hyperparameters, rng)
+    sketch = with_covariances(sketch, gauge.gradients, anchor, latents, gauge.widths, split.hyperparameters)
     count = max((side for side in _GRID_SIDES if side ** len(sketch.rough) <= _MOST_GRID_POINTS), default=0)
-    if sketch.rough and not (count and split.misfit < NORMAL):
+    is_plain = all(isinstance(each, tuple) for each in sketch.products)
+    if sketch.rough and not (count and is_plain and split.misfit < NORMAL):
         simple = [each for each in split.hyperparameters if each not in sketch.rough]
         return find_quadratic(force, place, candidates, Split(simple, np.inf), rng)
     if not (sketch.products and np.isfinite(sketch.coefficients).all()):
@@ -137,7 +141,7 @@ def find_quadratic(
     touched = np.resize(sketch.coefficients != 0, (len(products), len(latents)))
     held = touched[:, rows] & touched[:, columns]
     # The main product is what the others leave of the whole, so only their entries need reading again.
-    never_zero = [not any(atom.power for _, atom in product) for product in products]
+    never_zero = [isinstance(each, tuple) and not any(atom.power for _, atom in each) for each in products]
     main = int(np.argmax((2 * held.sum(axis=1) + [not each for each in products]) * never_zero))
     others = np.arange(len(products)) != main
     again = np.flatnonzero(held[others].any(axis=0))

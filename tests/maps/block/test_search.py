@@ -5,8 +5,10 @@ import pytest
 
 import unfunnel as uf
 from unfunnel.maps.block.layer import Block
+from unfunnel.maps.block.search import BlockSearch
 from unfunnel.maps.layer import Problem
 from unfunnel.maps.sample import Sample
+from unfunnel.structure.reading import Reader
 
 pytest.importorskip("stanli")
 
@@ -85,6 +87,32 @@ NORMAL = {
         {"tau"},
     ),
 }
+CENTRED = {
+    "six centred effects": (
+        "real<lower=0> sigma; vector[6] m; vector<lower=0>[6] s; cholesky_factor_corr[6] L;"
+        " array[12] vector[6] r;",
+        """m ~ normal(0, 5); s ~ normal(0, 1); sigma ~ normal(0, 1);
+        r ~ multi_normal_cholesky(m, diag_pre_multiply(s, L));
+        for (n in 1:N) y[n] ~ normal(cos(x[n] * linspaced_row_vector(6, 0, 9)) * r[g[n]], sigma);""",
+        {"sigma", "s", "L"},
+    ),
+    "centred effects around a regression, under a Wishart prior": (
+        "matrix[5, 2] b; cov_matrix[5] S; matrix[12, 5] r;",
+        """to_vector(b) ~ normal(0, 5); S ~ inv_wishart(7, identity_matrix(5));
+        for (j in 1:12) r[j] ~ multi_normal(b * [1, x[j]]', S);
+        y ~ normal(rows_dot_product(r[g], cos(x * linspaced_row_vector(5, 0, 5))), 1);""",
+        {"S"},
+    ),
+    "two sets of centred effects": (
+        "array[2] vector<lower=0>[4] s; array[2] corr_matrix[4] R; array[2, 12] vector[4] r;",
+        """for (k in 1:2) {
+          s[k] ~ normal(0, 1); r[k] ~ multi_normal(zeros_vector(4), quad_form_diag(R[k], s[k]));
+        }
+        for (n in 1:N)
+          y[n] ~ normal(cos(x[n] * [0, 1, 3, 5]) * (r[1, g[n]] + r[2, 1 + (n - 1) %/% 5]), 1);""",
+        {"s", "R"},
+    ),
+}
 
 
 def model_of(parameters, model, folder):
@@ -127,6 +155,22 @@ def test_under_a_normal_likelihood_the_latent_coordinates_become_standard_normal
     points = block.unwhiten(rng.normal(0, 1.5, (20, model.dim)))
     inner, gradients, _ = block.whiten(points, probe(points))
     assert np.abs(inner + gradients)[:, latents].max() < 0.02
+
+
+@pytest.mark.parametrize("kind", CENTRED)
+def test_given_their_covariance_many_centred_effects_become_standard_normal(kind, tmp_path, seed):
+    *program, hyperparameters = CENTRED[kind]
+    model, rng = model_of(*program, tmp_path), np.random.default_rng(seed)
+    known = [each for each in range(model.dim) if variables(model, [each]) <= hyperparameters]
+    search, probe = BlockSearch(Block.if_cheap, Reader(known=known)), probe_of(model)
+    points = rng.normal(0, 0.5, (40, model.dim))
+    with np.errstate(all="ignore"):
+        block = search.layers(probe, Sample(points, probe(points)), np.inf)[0]
+    assert len(block.plan.latents) == model.dim - len(known)
+    assert len(search.reader.last.quadratic.products) <= len(known) + 1
+    points = block.unwhiten(rng.normal(0, 1, (20, model.dim)))
+    inner, gradients, _ = block.whiten(points, probe(points))
+    assert np.abs(inner + gradients)[:, block.plan.latents].max() < 0.02
 
 
 def test_a_length_scale_with_no_simple_effect_is_tabulated(tmp_path, seed):
