@@ -18,6 +18,7 @@ import numpy as np
 
 import unfunnel as uf
 from benchmarks import scoring
+from benchmarks.large.chart import draw_chart
 from benchmarks.large.recipes import RECIPES
 from benchmarks.output import command_line, figure, machine, note, print_table, save
 from benchmarks.samplers import SAMPLERS, Settings, load_for_unfunnel
@@ -135,6 +136,7 @@ def main() -> None:
             rows.append({"model": name, "seed": seed} | found | others)
             note(" | ".join(map(str, [*cells(rows[-1]), *(others[each] for each in arguments.peers)])))
             save(arguments, rows)
+    draw_chart(rows, arguments.output.with_suffix(".png"))
     cost = statistics.geometric_mean(row["gradients"] / row["ess"] for row in rows)
     ratios = [row["seconds"] / row["lme4"]["seconds"] for row in rows if "lme4" in row]
     print_table(

@@ -26,7 +26,7 @@ from unfunnel.warmup.optimise import Site
 PAIRS = 8
 _MOST_ROUNDS = 16
 # The shares of a step that are tried where all of it overshoots, and last none of it.
-_SHARES = np.append(0.5 ** np.arange(1, 7), 0.0)
+_SHARES: Floats = np.append(0.5 ** np.arange(1, 7), 0.0)
 # Where the gradient is this close to linear around the optimum, the posterior is normal.
 _LINEAR = 1e-14
 # A round is the last if it gained less than 1 in log mass, and this much more for each coordinate.

@@ -49,7 +49,7 @@ class Pattern(NamedTuple):
 def elimination_order(rows: Integers, columns: Integers, size: int) -> Integers:
     """An order of minimum degree, which keeps the factor sparse. SciPy offers one only through an LU."""
     links = sparse.coo_array((np.ones(len(rows)), (rows, columns)), (size, size))
-    dominant = sparse.csc_array(links + links.T + 4.0 * len(rows) * sparse.eye_array(size))
+    dominant = sparse.csc_array(links + links.T + (1 + 4.0 * len(rows)) * sparse.eye_array(size))
     # Minimum degree takes quadratic time on rows that are nearly full, which come last anyway.
     dense = np.diff(dominant.indptr) > size / 2
     rest = np.flatnonzero(~dense)

@@ -76,7 +76,7 @@ def without_fill(whole: csr_array, groups: Integers, ranks: Floats) -> Iterator[
         taken = across[rows.ravel()].multiply(solved[columns.ravel()]).sum(axis=1)
         pivots -= csr_array((taken, (rows.ravel(), columns.ravel())), pivots.shape)
     ties, answers = times(np.eye(len(places), n_border, -count)), np.zeros((count, n_border))
-    inner = LinearOperator(pivots.shape, lambda vector: times(np.pad(vector, (0, n_border)))[:count])
+    inner = LinearOperator(pivots.shape, lambda vector: times(np.pad(vector, (0, int(n_border))))[:count])
     inverse = _blocks_of(pivots, labels, inverted=True)
     for column in range(n_border if count else 0):
         answers[:, column] = cg(
