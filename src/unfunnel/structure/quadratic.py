@@ -7,7 +7,7 @@ import numpy as np
 from numpy.polynomial.chebyshev import chebpts1, chebvander
 from scipy import sparse
 
-from unfunnel.arrays import Floats, Integers
+from unfunnel.arrays import Flags, Floats, Integers
 from unfunnel.structure.colouring import Colouring, coloured
 from unfunnel.structure.covariance import with_covariances
 from unfunnel.structure.polynomials import (
@@ -44,8 +44,8 @@ _GRID_SIDES, _MOST_GRID_POINTS = range(3, 15), 36
 class Quadratic(NamedTuple):
     """The gradient `Σ productᵣ(t) (slopesᵣ − Dᵣ (w − centre))`, with a row of `curvatures` for each `Dᵣ`.
 
-    `rows` and `columns` are coordinates, and so are the columns of `slopes`. The product at `main` has the
-    most entries, and is taken for the likelihood's.
+    `rows` and `columns` are coordinates, and so are the columns of `slopes`. The product at `main` is
+    taken for the likelihood's.
     """
 
     products: list[Product]
@@ -141,8 +141,7 @@ def find_quadratic(
     touched = np.resize(sketch.coefficients != 0, (len(products), len(latents)))
     held = touched[:, rows] & touched[:, columns]
     # The main product is what the others leave of the whole, so only their entries need reading again.
-    never_zero = [isinstance(each, tuple) and not any(atom.power for _, atom in each) for each in products]
-    main = int(np.argmax((2 * held.sum(axis=1) + [not each for each in products]) * never_zero))
+    main = _likelihood_among(products, touched, held, split.misfit < NORMAL)
     others = np.arange(len(products)) != main
     again = np.flatnonzero(held[others].any(axis=0))
     curvatures = np.zeros(held.shape)
@@ -170,6 +169,15 @@ def find_quadratic(
     slopes[:, latents] = regress(values, gauge.gradients(points))[0] * touched / gauge.widths
     curvatures /= gauge.widths[rows] * gauge.widths[columns]
     return Quadratic(products, latents[rows], latents[columns], curvatures, slopes, centre, main)
+
+
+def _likelihood_among(products: list[Product], touched: Flags, held: Flags, is_normal: bool) -> int:
+    """The product that is to take up the stand-in's errors. In a prior's, they would grow down its neck."""
+    # Centred effects of single rows have a prior with more entries than their likelihood has.
+    if not is_normal and () in products and touched[products.index(())].mean() > 1 / 2:
+        return products.index(())
+    never_zero = [isinstance(each, tuple) and not any(atom.power for _, atom in each) for each in products]
+    return int(np.argmax((2 * held.sum(axis=1) + [not each for each in products]) * never_zero))
 
 
 def _span(read: Function, anchor: Floats, coordinate: int, spread: float, count: int) -> Span:
@@ -239,7 +247,8 @@ def unbiased(quadratic: Quadratic, positions: Floats, forces: Floats) -> Quadrat
 
 
 def loaded(quadratic: Quadratic, share: float) -> Quadratic:
-    """With a positive diagonal, grown by this share: a likelihood need not be concave."""
+    """With a positive diagonal, and the likelihood's grown by this share: it need not be concave."""
     at_centre = values_of(quadratic.products, quadratic.centre[None])[0] @ quadratic.curvatures
-    factors = np.where(quadratic.rows == quadratic.columns, np.sign(at_centre) * (1 + share), 1.0)
+    growth = 1 + share * (np.arange(len(quadratic.products)) == quadratic.main)[:, None]
+    factors = np.where(quadratic.rows == quadratic.columns, np.sign(at_centre) * growth, 1.0)
     return quadratic._replace(curvatures=quadratic.curvatures * factors)
