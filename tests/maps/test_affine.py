@@ -9,7 +9,7 @@ from unfunnel.maps.affine import Affine
 from unfunnel.maps.directions import directions
 from unfunnel.maps.map import identity_map, map_of
 from unfunnel.maps.sample import Sample, scale_sample
-from unfunnel.warmup.choice import Chooser, Split, assess
+from unfunnel.warmup.choice import Chooser, Pooled, assess
 from unfunnel.warmup.effort import Effort
 
 
@@ -26,7 +26,7 @@ def assert_whitens(affine, sample, tolerance):
 
 def low_rank(sample, n_training):
     """The rank that the rule chooses."""
-    split = Split(sample.rows(slice(n_training)), sample.rows(slice(n_training, None)))
+    split = Pooled(sample.rows(slice(n_training)), sample.rows(slice(n_training, None)))
     return Chooser(Effort()).classical(split, identity_map(sample.dim), "low_rank").map.layer(Affine)
 
 

@@ -13,7 +13,7 @@ from unfunnel.maps.layer import KINDS
 from unfunnel.maps.map import identity_map, map_of
 from unfunnel.run.compiling import example_problem
 from unfunnel.warmup import orbits
-from unfunnel.warmup.choice import Candidate, Chooser, Split
+from unfunnel.warmup.choice import Candidate, Chooser, Pooled
 from unfunnel.warmup.efficiency import Jumps
 from unfunnel.warmup.effort import Effort
 from unfunnel.warmup.engine import Trace
@@ -112,7 +112,7 @@ def test_probed_tails_decide_between_searched_layers_that_tie_on_the_draws():
     factors = exact.factors.copy()
     factors["floor"] += 0.5
     floored = dataclasses.replace(exact, factors=factors)
-    chooser, split = Chooser(Effort()), Split(problem.training, problem.training)
+    chooser, split = Chooser(Effort()), Pooled(problem.training, problem.training)
     maps = [
         chooser.classical(split.through(each), identity_map(9), "diagonal").map for each in (exact, floored)
     ]

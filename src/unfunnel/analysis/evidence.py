@@ -21,7 +21,7 @@ from unfunnel.models.contract import Model
 from unfunnel.run.precision import within_reach
 from unfunnel.store.columns import PosteriorColumns, group
 from unfunnel.store.thinned import ThinnedSample, rows_of, thinned_sample
-from unfunnel.warmup.choice import Chooser, Split
+from unfunnel.warmup.choice import Chooser, Pooled
 from unfunnel.warmup.effort import effort_for
 from unfunnel.warmup.modes.bridge import Estimate, bridge, proposed_ratios
 from unfunnel.warmup.modes.mixture import LogDensity, Mixture, or_no_density
@@ -175,7 +175,7 @@ class _Weigher:
     def _fitted(self, draws: _BridgedDraws, own: Mixture | None) -> Mixture:
         sample = maps.Sample(rows_of(draws.positions), rows_of(draws.gradients))
         cut, present = 3 * len(sample.positions) // 4, own.maps[0] if own else identity_map(self.model.dim)
-        split = Split(sample.rows(slice(cut)), sample.rows(slice(cut, None)))
+        split = Pooled(sample.rows(slice(cut)), sample.rows(slice(cut, None)))
         with np.errstate(all="ignore"):
             return Mixture.of(
                 [Chooser(effort_for(self.model)).challenger(split, present, search=True).map], [0.0]

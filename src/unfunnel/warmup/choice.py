@@ -25,15 +25,15 @@ _SMALL, _SMALL_SHARE = 0.3, 0.001
 _POOR_SHARE = 0.05
 
 
-class Split(NamedTuple):
+class Pooled(NamedTuple):
     """Pooled draws. No map has been fitted to those that are `held_out`."""
 
     training: Sample
     held_out: Sample
 
-    def through(self, layer: Layer) -> "Split | None":
+    def through(self, layer: Layer) -> "Pooled | None":
         """The draws taken back through a layer, or None if it cannot reach them all."""
-        inner = Split(*(Sample(*layer.whiten(*part)[:2]) for part in self))
+        inner = Pooled(*(Sample(*layer.whiten(*part)[:2]) for part in self))
         return inner if all(np.isfinite(part.gradients.sum()) for part in inner) else None
 
 
@@ -64,7 +64,7 @@ class Chooser:
     kinds: Sequence[type[Layer]] = field(default_factory=lambda: list(KINDS))
     trim: Callable[[Layer], Layer] = lambda layer: layer
     #: Probed points for searched layers to be fitted to and judged on, besides the draws.
-    tails: Split | None = None
+    tails: Pooled | None = None
     #: Whether the present block stays. That of a large model is as good as its survey could make it.
     keeps_block: bool = False
     memories: dict[type[Layer], dict[str, Any]] = field(default_factory=dict)
@@ -77,7 +77,7 @@ class Chooser:
         are_alike = all(each.map.layer(Block) for each in both)
         return wins(*(expenses(*each, self.effort.gradient_cost, are_alike) for each in both))
 
-    def challenger(self, split: Split, present: Map, search: bool, thorough: bool = False) -> Candidate:
+    def challenger(self, split: Pooled, present: Map, search: bool, thorough: bool = False) -> Candidate:
         """The best fresh map. Without `search` it keeps the present map's searched layer, and gains none.
 
         A `thorough` search tries to better one that fits well: a small fault in the bulk is large in a neck.
@@ -108,7 +108,7 @@ class Chooser:
         assert best is not None
         return best
 
-    def classical(self, split: Split, present: Map, metric: Metric) -> Candidate:
+    def classical(self, split: Pooled, present: Map, metric: Metric) -> Candidate:
         """The map for a metric that the user has pinned."""
         if metric == "unit":
             return assess(present, split.held_out)
@@ -127,11 +127,11 @@ class _Refit(NamedTuple):
     """
 
     chooser: Chooser
-    split: Split
+    split: Pooled
     present: Map
     curved: bool
     #: The draws inside each searched layer so far, since a pass through one can be dear.
-    inside: dict[Layer, Split | None]
+    inside: dict[Layer, Pooled | None]
 
     def plain(self) -> Candidate:
         return self.best(self._unsearched, self.split, ())
@@ -173,7 +173,7 @@ class _Refit(NamedTuple):
         problem = self._problem(kind, self.split, (), best.divergence)._replace(residuals=residuals)
         yield from self.around(self.chooser.trim(layer) for layer in kind.fit(problem) if layer is not kept)
 
-    def best(self, kinds: Sequence[type[Layer]], split: Split, outer: tuple[Layer, ...]) -> Candidate:
+    def best(self, kinds: Sequence[type[Layer]], split: Pooled, outer: tuple[Layer, ...]) -> Candidate:
         """The best map that has layers of `kinds` inside `outer`, which `split` has been taken through."""
         *inner, kind = kinds
         if not inner:
@@ -193,7 +193,7 @@ class _Refit(NamedTuple):
     def _unsearched(self) -> list[type[Layer]]:
         return [kind for kind in self.chooser.kinds if not kind.searched]
 
-    def _problem(self, kind: type[Layer], split: Split, outer: Sequence[Layer], to_beat: float) -> Problem:
+    def _problem(self, kind: type[Layer], split: Pooled, outer: Sequence[Layer], to_beat: float) -> Problem:
         scales = self.present.scales if self.present.linear and not outer else np.ones(self.present.dim)
         probe, memory = None if outer else self.chooser.probe, self.chooser.memories.setdefault(kind, {})
         tails = self.chooser.tails.training if self.chooser.tails and not outer else None

@@ -3,7 +3,7 @@
 import numpy as np
 
 from unfunnel.maps.sample import Sample
-from unfunnel.warmup.choice import Split
+from unfunnel.warmup.choice import Pooled
 from unfunnel.warmup.engine import Trace
 from unfunnel.warmup.health import log_density_noise
 
@@ -22,7 +22,7 @@ class History:
         #: Whether the latest window showed the chains still on their way in.
         self.disturbed = False
 
-    def add(self, latest: Trace, restarted: bool = False) -> Split:
+    def add(self, latest: Trace, restarted: bool = False) -> Pooled:
         """Take in a window. Some of its chains, others at each turn, are held out."""
         (n_chains, count, dim), kept, older = latest.positions.shape, latest, 0
         self.disturbed = restarted
@@ -41,7 +41,7 @@ class History:
         return split_chains(self._kept, count, self._turn)
 
 
-def split_chains(trace: Trace, fresh: int, turn: int) -> Split:
+def split_chains(trace: Trace, fresh: int, turn: int) -> Pooled:
     """Hold out the last `fresh` draws of a quarter of the chains, or half of those of a lone chain."""
     n_chains, count = trace.log_densities.shape
     held_out, fresh = np.zeros((n_chains, count), bool), min(fresh, count)
@@ -49,7 +49,7 @@ def split_chains(trace: Trace, fresh: int, turn: int) -> Split:
     held_out[
         (turn * size + np.arange(size)) % n_chains, count - (fresh if n_chains > 1 else fresh // 2) :
     ] = True
-    return Split(*(Sample(*trace.of(rows)[:2]) for rows in (~held_out, held_out)))
+    return Pooled(*(Sample(*trace.of(rows)[:2]) for rows in (~held_out, held_out)))
 
 
 def arrival(trace: Trace, settled: int) -> int:

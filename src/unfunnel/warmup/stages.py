@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from unfunnel.warmup.choice import Candidate, Chooser, Split, assess
+from unfunnel.warmup.choice import Candidate, Chooser, Pooled, assess
 from unfunnel.warmup.effort import effort_for
 from unfunnel.warmup.engine import Engine, Trace
 from unfunnel.warmup.health import refuse_runaway, restart_stragglers
@@ -24,7 +24,7 @@ from unfunnel.warmup.tails import probe_tails
 Surveyor = Callable[[Chooser], Candidate | None]
 
 
-class Search(enum.Enum):
+class SearchWhen(enum.Enum):
     """When a window's draws are searched for new layers, which costs as much as thousands of gradients."""
 
     NEVER = enum.auto()
@@ -41,17 +41,17 @@ class Window(NamedTuple):
     """Advance every chain under one map, and then refit it. The length is that for four chains."""
 
     transitions: int
-    search: Search = Search.NEVER
+    search: SearchWhen = SearchWhen.NEVER
 
 
 #: The stages between settling and freezing. The last is repeated until the map stops improving.
 WINDOWS = (
-    Window(10, Search.IF_FAR),
-    Window(15, Search.IF_FAR),
-    Window(25, Search.ALWAYS),
-    Window(50, Search.IF_MOVING),
-    Window(100, Search.THOROUGHLY),
-    Window(150, Search.IF_MOVING),
+    Window(10, SearchWhen.IF_FAR),
+    Window(15, SearchWhen.IF_FAR),
+    Window(25, SearchWhen.ALWAYS),
+    Window(50, SearchWhen.IF_MOVING),
+    Window(100, SearchWhen.THOROUGHLY),
+    Window(150, SearchWhen.IF_MOVING),
 )
 #: The first shows whether an earlier fit's map still serves, and the second mends one that nearly does.
 RECHECK, TOUCH_UP = Window(12), Window(25)
@@ -118,7 +118,7 @@ class Warmup:
         self._history = History()
         #: That of the present map on the latest draws.
         self._divergence = math.inf
-        self._split: Split | None = None
+        self._split: Pooled | None = None
         #: Windows since the chains were last found on their way in, and refits since the last progress.
         self._steady = self._stalls = 0
 
@@ -156,7 +156,7 @@ class Warmup:
 
     def _settle(self) -> None:
         if trace := self.engine.settle(math.inf if self.length is None else _SETTLING_SHARE * self.length):
-            self._refit(trace, Search.NEVER)
+            self._refit(trace, SearchWhen.NEVER)
         self._record("settle")
 
     def _recheck(self, earlier_divergence: float) -> float:
@@ -210,7 +210,7 @@ class Warmup:
         self.engine.freeze(count, plain)
         self._record("freeze")
 
-    def _refit(self, trace: Trace, search: Search) -> None:
+    def _refit(self, trace: Trace, search: SearchWhen) -> None:
         engine, chooser = self.engine, self.chooser
         refuse_runaway(engine.model, trace.sample)
         sound = restart_stragglers(engine, trace, self.notes)
@@ -229,7 +229,7 @@ class Warmup:
             late = searching and self._steady > _ENOUGH_FOR_LINEAR and incumbent.divergence < FITS_WELL
             curved = late and not (engine.map.linear or chooser.keeps_block)
             chooser.tails = probe_tails(engine.map, split.training, engine.probe) if curved else None
-            challenger = chooser.challenger(split, engine.map, searching, search is Search.THOROUGHLY)
+            challenger = chooser.challenger(split, engine.map, searching, search is SearchWhen.THOROUGHLY)
             # The refit has seen more draws, so it is the present map that has to win.
             if not chooser.beats(incumbent, challenger) and engine.adopt(challenger.map):
                 best = challenger
@@ -237,15 +237,15 @@ class Warmup:
         self._divergence, self._stalls = best.divergence, 0 if gain > _PROGRESS else self._stalls + 1
         engine.retune(best.divergence, gain)
 
-    def _is_due(self, search: Search, incumbent: Candidate) -> bool:
+    def _is_due(self, search: SearchWhen, incumbent: Candidate) -> bool:
         now, dim = incumbent.divergence, incumbent.map.dim
         if self._effort.is_dear:
-            return search is not Search.NEVER
-        if search is Search.IF_FAR:
+            return search is not SearchWhen.NEVER
+        if search is SearchWhen.IF_FAR:
             return now > max(_FAR * dim, _FAR_IN_ALL)
-        if search is Search.IF_MOVING:
+        if search is SearchWhen.IF_MOVING:
             return (not self._stalls and now > _MUCH_LEFT * dim) or now > _SURPRISE * self._divergence
-        return search is not Search.NEVER
+        return search is not SearchWhen.NEVER
 
     def _is_tuned(self) -> bool:
         map, divergence = self.engine.map, self._divergence

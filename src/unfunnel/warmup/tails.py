@@ -9,7 +9,7 @@ import numpy as np
 from unfunnel.maps.map import Map
 from unfunnel.maps.sample import Sample
 from unfunnel.structure.probing import Probe
-from unfunnel.warmup.choice import Split
+from unfunnel.warmup.choice import Pooled
 
 # A scale collects the faults of all its children, so the few coordinates that fit worst are moved out.
 _COORDINATES = 3
@@ -18,7 +18,7 @@ _REACH = np.linspace(-0.5, 0.5, 16)
 _HELD_OUT_EVERY = 3
 
 
-def probe_tails(map: Map, sample: Sample, probe: Probe) -> Split:
+def probe_tails(map: Map, sample: Sample, probe: Probe) -> Pooled:
     """Draws with one whitened coordinate each moved far out, and the model's gradients there."""
     whitened, forces, _ = map.whiten(*sample)
     worst = np.argsort(-np.abs(whitened + forces).mean(axis=0))[:_COORDINATES]
@@ -29,6 +29,6 @@ def probe_tails(map: Map, sample: Sample, probe: Probe) -> Split:
     positions = map.unwhiten(whitened)
     tails = Sample(positions, probe(positions))
     finite = np.flatnonzero(np.isfinite(tails.gradients).all(axis=1))
-    return Split(
+    return Pooled(
         tails.rows(finite[finite % _HELD_OUT_EVERY > 0]), tails.rows(finite[finite % _HELD_OUT_EVERY == 0])
     )

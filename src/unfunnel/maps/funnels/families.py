@@ -37,7 +37,7 @@ _NECK = 6
 
 
 @dataclass
-class _Family:
+class _Siblings:
     """The scales that served the latest children with the same parents, and how well."""
 
     scales: Scales = ()
@@ -63,7 +63,7 @@ class Families:
             parent for rough in roughs for scale in rough.conditional.scales for parent in scale.parents
         )
         self._popular: Counter[Factor] = Counter()
-        self._families: dict[tuple[frozenset[tuple[int, ...]], ...], _Family] = {}
+        self._families: dict[tuple[frozenset[tuple[int, ...]], ...], _Siblings] = {}
 
     def fit(self, child: int, locations: list[int], inherited: list[Factor]) -> Conditional | None:
         """The child's conditional, if it is worth having. `inherited` are the scales of its own children."""
@@ -95,7 +95,7 @@ class Families:
         key = tuple(frozenset(factor.parents for factor in each) for each in (own, passed_on))
         family = self._families.get(key)
         if family is None or len(self._free(family.scales)) < len(family.scales):
-            family = self._families[key] = _Family()
+            family = self._families[key] = _Siblings()
         family.size += 1
         scales = family.scales
         best = fit(scales or tuple((own + passed_on)[:1]), rough.conditional.fit.weights)

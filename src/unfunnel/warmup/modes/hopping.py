@@ -51,7 +51,7 @@ class Confined(NamedTuple):
         job, (maps, log_weights) = self.advance, self.rivals
         assert isinstance(job.map, Map)
         walker = Walker(density, signals, Mixture.of([job.map, *maps], [0.0, *log_weights]), job.chain, 0)
-        log = _Log(job.chain, job.position_every, job.gradient_every)
+        log = _Gathered(job.chain, job.position_every, job.gradient_every)
         for _ in range(job.transitions):
             draws = walker.orbit(job)
             if signals[HALT]:
@@ -75,7 +75,7 @@ class Hop(NamedTuple):
 
     def run(self, density: Density, signals: Integers) -> tuple[Chain, Draws]:
         walker = Walker(density, signals, mixture_of(self.modes), self.chain, self.label)
-        log = _Log(self.chain, self.position_every, self.gradient_every)
+        log = _Gathered(self.chain, self.position_every, self.gradient_every)
         log_copies = np.log([float(mode.copies) for mode in self.modes])
         for _ in range(self.transitions):
             mode = self.modes[walker.label]
@@ -159,7 +159,7 @@ class Walker:
         return value
 
 
-class _Log:
+class _Gathered:
     """Gathers single transitions into what one `Advance` would have returned."""
 
     def __init__(self, chain: Chain, position_every: int, gradient_every: int) -> None:
