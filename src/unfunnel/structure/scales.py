@@ -13,6 +13,8 @@ from unfunnel.structure.probing import Probe, moved
 
 #: So deep in a neck that even the root of a scale is lost in round-off.
 NECK = -60.0
+# Here a scale's square can still be told in a sum with others, as PyMC's LKJ prior needs.
+_SHALLOW_NECK = -15.0
 # A gradient has vanished at this share of itself. Under the second number it is too near underflow to read.
 _VANISHED, _UNREADABLE = 1e-4, 1e-100
 # A gradient under this at the origin is zero by symmetry, as a correlation's is.
@@ -71,14 +73,29 @@ def find_scales(
         if not base[failed := [each for each in found if each not in scales]].any():
             break
         base[failed] = 0.0
+    # The prior is read in all the necks at once, so a shallow neck is of no use unless they cure it.
+    if (
+        scales
+        and np.isnan(probe(np.where(np.isin(np.arange(len(base)), list(scales)), NECK, base)[None])).any()
+    ):
+        is_lost = np.isnan(probe(moved(base, list(scales), NECK))).any(axis=1)
+        scales = {each: scales[each] for each, lost in zip(scales, is_lost, strict=True) if not lost}
     return base_for({each: np.union1d(found[each], scales[each]) for each in scales}), list(scales)
+
+
+def _in_necks(probe: Probe, points: Floats) -> Floats:
+    """The gradients, read less deep in the necks where the model has no density."""
+    gradients = np.array(probe(points))
+    if (is_lost := np.isnan(gradients).any(axis=1) & (points == NECK).any(axis=1)).any():
+        gradients[is_lost] = probe(np.where(points == NECK, _SHALLOW_NECK, points)[is_lost])
+    return gradients
 
 
 def children_of(
     probe: Probe, base: Floats, suspects: list[int], are_scales: bool = False
 ) -> tuple[Floats, dict[int, Integers]]:
     """The gradient at `base`, and for each suspect the others, if any, whose gradient its neck stills."""
-    gradients = probe(np.vstack([base, moved(base, suspects, NECK)]))
+    gradients = _in_necks(probe, np.vstack([base, moved(base, suspects, NECK)]))
     sizes = np.abs(gradients)
     vanished = (sizes[1:] < _VANISHED * sizes[0]) & (sizes[0] > _UNREADABLE) & (base == 0)
     vanished[slice(None) if are_scales else np.arange(len(suspects)), suspects] = False
@@ -133,7 +150,7 @@ def is_scale(
     points = np.array([base, other, neck, neck])
     move = _CHILD_MOVE * rng.standard_normal(len(children)) / np.sqrt(1 + np.abs(readings[0]))
     points[:, children] = np.tile(move * shrinking, (2, 1))
-    gradients = probe(points)[:, children]
+    gradients = _in_necks(probe, points)[:, children]
     # In the neck only the prior is left.
     first, second = (gradients[:2] - gradients[2:] - readings) * shrinking
     return bool((ratio > 0).all() and np.linalg.norm(first - second) < _TOLERANCE * np.linalg.norm(first))

@@ -188,6 +188,19 @@ def test_a_length_scale_with_no_simple_effect_is_tabulated(tmp_path, seed):
     assert np.abs(inner + gradients)[:, block.plan.latents].max() < 0.1
 
 
+def test_a_scale_whose_deep_neck_has_no_density_is_found(tmp_path, seed):
+    """PyMC takes the variances of a covariance factor as differences of a running sum."""
+    model = model_of(
+        "cholesky_factor_cov[2] L; matrix[2, 12] z;",
+        """matrix[12, 2] r = (L * z)'; vector[2] sums = cumulative_sum(rows_dot_self(L));
+        sums[2] - sums[1] ~ lognormal(0, 1); sums[1] ~ lognormal(0, 1); to_vector(z) ~ std_normal();
+        y ~ normal(r[g, 1] + r[g, 2] .* x, 1);""",
+        tmp_path,
+    )
+    (block,), _ = fitted(model, np.random.default_rng(seed))
+    assert np.count_nonzero(block.plan.diagonal) == 24 and len(block.plan.links) == 12
+
+
 def test_a_dispersion_is_not_taken_for_a_scale(tmp_path, seed):
     model = model_of(
         "real a; real<lower=0> shape; real<lower=0> s; vector[12] z;",
