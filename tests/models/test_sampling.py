@@ -35,8 +35,8 @@ def test_centred_schools_reaches_the_neck_and_names_the_funnel(front_end):
     assert in_neck.mean() == pytest.approx(0.101, abs=0.04)
     (funnel,) = [finding for finding in uf.diagnose(fit).findings if finding.kind == "funnel"]
     assert "tau" in funnel.parameters
-    first = 1 if "stan" in front_end else 0
-    assert {f"theta[{first}]", f"theta[{first + 7}]"} <= set(funnel.parameters)
+    first, last = (1, 8) if "stan" in front_end else "AH" if "pymc" in front_end else (0, 7)
+    assert {f"theta[{first}]", f"theta[{last}]"} <= set(funnel.parameters)
 
 
 @pytest.mark.parametrize("front_end", FRONT_ENDS)
