@@ -112,9 +112,13 @@ def _polynomials(
     """The diagonal and the links along these coordinates, and those along which they are no polynomials."""
     anchor, plain = gauge.base.copy(), gauge.plain
     anchor[coordinates] = np.maximum(anchor[coordinates], 0) + rng.uniform(*ANCHOR, len(coordinates))
-    firsts, labels = _distinct(gauge.read(anchor[None], plain)[:, : len(plain)])
-    polynomial = interpolate(lambda at: gauge.read(at, plain[firsts]), anchor, coordinates, rng)
-    if not np.isfinite(polynomial.coefficients).all():
+    values = gauge.read(anchor[None], plain)[:, : len(plain)]
+    # A length scale can make a child's scale underflow here. The other children then show that it is rough.
+    is_lost = ~np.isfinite(values[0])
+    firsts, labels = _distinct(np.where(is_lost, 0.0, values))
+    chosen = plain[np.where(is_lost[firsts], np.argmin(is_lost) if len(plain) else 0, firsts)]
+    polynomial = interpolate(lambda at: gauge.read(at, chosen), anchor, coordinates, rng)
+    if not np.isfinite(polynomial.coefficients).all() or (is_lost.any() and not polynomial.rough):
         raise NoStructure
     nodes = nodes_of(polynomial, tape)
     diagonal, links = np.full(len(anchor), ONE), []

@@ -68,10 +68,13 @@ class Reader:
     ) -> Structure:
         """With `split`, it is asked anew which coordinates are hyperparameters. Raises `NoStructure`."""
         dim = positions.shape[1]
-        if self.centring is None:
+        # Far from the mass a scale can vanish and hide its children, so none being found is not final.
+        is_doubted = split and not (self.last and self.last.is_normal)
+        if self.centring is None or (is_doubted and not len(self.centring.children)):
             place, offsets, widths = _place_of(positions, gradients, gradients, Centring.absent(dim))
             scores, sizes = bends(probe, place.centre, offsets, widths)([]), np.broadcast_to(self.sizes, dim)
             self.centring = find_centring(probe, np.median(positions, axis=0), scores, sizes, self.rng)
+            self.last = None if len(self.centring.children) else self.last
         centring, last, typical = self.centring, self.last, np.median(positions, axis=0)
 
         def force(points: Floats) -> Floats:

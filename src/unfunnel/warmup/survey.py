@@ -97,7 +97,7 @@ class Survey:
 
     def _settled(self, sample: Sample) -> _Reading | None:
         best: _Reading | None = None
-        splits, is_far = True, self.hints.draws is None
+        splits, is_far, is_rough = True, self.hints.draws is None, False
         for _ in range(_MOST_ROUNDS):
             layers, splits = self.search.layers(self.ensemble.probe, sample, np.inf, splits), False
             if not (layers and (structure := self.search.reader.last)):
@@ -108,10 +108,12 @@ class Survey:
             marginals = [Marginal.of(self.ensemble.evaluate, each, structure) for each in layers]
             start, summit = marginals[0].summit_near(sample.positions)
             gain = summit.log_mass - (best.summit.log_mass if best else -np.inf)
-            if not gain > -1:
+            # A reading that was not made at draws is no measure for the next.
+            if not gain > (-np.inf if is_rough else -1):
                 break
             # The first points show only conditional widths, which can hide a hyperparameter or feign one.
             splits, was_first, best = not (best or structure.is_normal), not best, _Reading(marginals, summit)
+            is_rough = splits and is_far
             has_moved = start.distances(summit.place[None])[0] > _FAR_MOVE
             # A cheaper factor was frozen where the reading was, and so needs one more at the optimum.
             is_exact = marginals[0].is_exact and not (
