@@ -48,7 +48,7 @@ def fit():
 def test_the_stages_of_warm_up_are_listed_and_drawn_unless_they_are_damaged(report, fit):
     pytest.importorskip("matplotlib")
     page = report(fit)
-    places = [page.text.rindex(words) for words in ("optimise", "settle", "window", "freeze")]
+    places = [page.text.rindex(words) for words in ("survey", "window", "freeze")]
     assert places == sorted(places) and "affine, block" in page.text
     assert "Warm-up: misfit against gradients so far" in page.images
     damaged = fit.copy()
