@@ -8,7 +8,8 @@ from mkdocs.structure.files import File, Files
 from mkdocs.structure.pages import Page
 
 ROOT = Path(__file__).resolve().parents[1]
-_LINK = re.compile(r"\[([^]]*)\]\(([^)#]+)[^)]*\)")
+# A link's text may hold brackets, as in `theta[1]`.
+_LINK = re.compile(r"\[((?:[^][]|\[[^][]*\])*)\]\(([^)#]+)[^)]*\)")
 
 
 def on_files(files: Files, config: MkDocsConfig) -> Files:
