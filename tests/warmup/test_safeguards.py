@@ -67,11 +67,14 @@ def test_chains_in_a_mode_of_no_mass_are_restarted_and_it_is_said(places, seed):
     assert [str(chain) in named for chain in range(4)] == [place > 0 for place in places]
 
 
-@pytest.mark.parametrize(("log_mass", "sd"), [(-3, 1), (0, 1e-4)], ids=["lighter", "narrower and higher"])
-def test_modes_of_comparable_mass_stay_apart_and_are_reported(log_mass, sd, seed):
+# With no search the chains share one map, under which a chain in a far narrower mode cannot move.
+@pytest.mark.parametrize(
+    ("log_mass", "sd", "kind"), [(-3, 1, "modes"), (0, 1e-4, "stuck")], ids=["lighter", "narrower and higher"]
+)
+def test_modes_of_comparable_mass_stay_apart_and_are_reported(log_mass, sd, kind, seed):
     fit = uf.sample(two_modes(log_mass, sd), 300, init=starts(-50, 50, -50, -50), seed=seed, starts=0)
     assert (np.sign(fit["posterior"]["x"].values).mean(axis=(1, 2)) == [-1, 1, -1, -1]).all()
-    assert findings(fit, "modes") and not findings(fit, "restart") and not uf.diagnose(fit).ok
+    assert findings(fit, kind) and not findings(fit, "restart") and not uf.diagnose(fit).ok
 
 
 @pytest.mark.parametrize("scale", [np.nan, np.inf, 0.0])

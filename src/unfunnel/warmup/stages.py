@@ -178,7 +178,8 @@ class Warmup:
         if not is_close:
             self._window(TOUCH_UP, len(WINDOWS))
         if serves := self._excess(earlier_divergence) < _OTHER_DATA:
-            last = RECHECK if is_close and self.engine.map.linear else TOUCH_UP
+            outer = self.engine.map.searched
+            last = RECHECK if is_close and (self.engine.map.linear or (outer and outer.probed)) else TOUCH_UP
             self._freeze(self.engine.window_length(last.transitions))
         return serves
 
