@@ -8,7 +8,6 @@ import contextlib
 import functools
 import hashlib
 import os
-import re
 from collections.abc import Callable
 from pathlib import Path
 from types import SimpleNamespace
@@ -166,17 +165,12 @@ def package_digest() -> str:
 
 @functools.cache
 def _digest(source: Path) -> str:
-    """A hash of a file and of all that it imports from this package.
+    """A hash of a function's own file, which may be a user's, and of this whole package.
 
-    Numba looks only at the function's own file, so its cache goes stale when a callee changes.
+    Numba looks only at the first, so its cache goes stale when a callee changes.
     """
-    text = source.read_bytes()
-    digest = hashlib.sha256(text + f"{numba.__version__} {os.environ.get('NUMBA_BOUNDSCHECK')}".encode())
-    for module in re.findall(rb"^from unfunnel\.([\w.]+) import", text, flags=re.MULTILINE):
-        imported = _PACKAGE.joinpath(*module.decode().split(".")).with_suffix(".py")
-        if imported.is_file():
-            digest.update(_digest(imported).encode())
-    return digest.hexdigest()[:20]
+    setting = f"{package_digest()} {numba.__version__} {os.environ.get('NUMBA_BOUNDSCHECK')}"
+    return hashlib.sha256(source.read_bytes() + setting.encode()).hexdigest()[:20]
 
 
 class _Locator(caching._CacheLocator):

@@ -4,12 +4,14 @@ import importlib.util
 import inspect
 import math
 import sys
+from typing import NamedTuple
 
 import numba
 import numpy as np
 import pytest
 
 from unfunnel import jit
+from unfunnel.kernel.linking import FORWARD, Code, call_layer, link
 
 SOURCE = "from unfunnel.jit import compiled\n\n@compiled\ndef grow(x):\n    return x + {}\n"
 
@@ -59,20 +61,37 @@ def test_an_unwritable_cache_folder_only_costs_time(load, tmp_path):
     assert (tmp_path / "cache").read_text() == "kept"
 
 
-def test_the_digest_follows_imports_and_nothing_else(tmp_path, monkeypatch):
-    monkeypatch.setattr(jit, "_PACKAGE", tmp_path)
-    (tmp_path / "inner").mkdir()
-    (tmp_path / "caller.py").write_text("from unfunnel.inner.middle import (\n    step,\n)\n")
-    (tmp_path / "inner" / "middle.py").write_text("from unfunnel.callee import LIMIT\n")
+def test_a_change_anywhere_in_the_package_compiles_afresh(load, tmp_path, monkeypatch, request):
+    (stranger := tmp_path / "package" / "inner" / "stranger.py").parent.mkdir(parents=True)
+    monkeypatch.setattr(jit, "_PACKAGE", tmp_path / "package")
+    request.addfinalizer(jit.package_digest.cache_clear)
+    request.addfinalizer(jit._digest.cache_clear)
+    for limit, hits in [(1, 0), (1, 1), (2, 0)]:
+        stranger.write_text(f"LIMIT = {limit}\n")
+        jit.package_digest.cache_clear()
+        grow = load(1)
+        assert grow(1) == 2 and grow.stats.cache_hits.total() == hits
 
-    def digest_after(name, text):
-        (tmp_path / name).write_text(text)
-        jit._digest.cache_clear()
-        return jit._digest(tmp_path / "caller.py")
 
-    first = digest_after("callee.py", "LIMIT = 1\n")
-    assert digest_after("stranger.py", "LIMIT = 2\n") == first
-    assert digest_after("callee.py", "LIMIT = 2\n") != first
+class Added(NamedTuple):
+    amounts: np.ndarray
+
+
+@jit.hot
+def add(tables, values, inverse):
+    return float(tables.amounts[0])
+
+
+@jit.hot
+def leave(tables, gradient):
+    pass
+
+
+def test_layers_that_share_a_function_but_not_their_tables_share_no_code(tmp_path, monkeypatch):
+    monkeypatch.setenv("UNFUNNEL_CACHE_DIR", str(tmp_path))
+    for dtype in (np.float64, np.int64):
+        linked = link([Code(add, leave, Added(np.array([3], dtype)))])
+        assert call_layer(linked.table, 0, FORWARD, np.zeros(1)) == 3
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,9 @@ compiles only when it is first used. `tables` holds the address and the shape of
 
 import ctypes
 import functools
+import zlib
 from collections.abc import Callable, Sequence
+from types import FunctionType
 from typing import Any, NamedTuple
 
 import numba
@@ -67,7 +69,11 @@ def _compiled(transform: Any, pull_back: Any, tables: Any, kinds: Sequence[tuple
             return 0.0
         return transform(read(address), numba.carray(values, dim), operation == INVERSE)
 
-    return c_function(layer, _SIGNATURE, filed_as=transform)
+    # Layers that share `transform` may differ in the rest, so each is filed under a name of its own.
+    rest = f"{pull_back.__module__} {pull_back.__qualname__} {tables._fields} {kinds}"
+    filed_as = FunctionType(transform.__code__, transform.__globals__)
+    filed_as.__qualname__ += f"_{zlib.crc32(rest.encode()):08x}"
+    return c_function(layer, _SIGNATURE, filed_as)
 
 
 def _reader(tables: Any) -> Any:
