@@ -118,7 +118,8 @@ def without_correlations(probe: Probe, origin: Floats, found: dict[int, Integers
     return {
         suspect: children
         for (suspect, children), first, second in zip(found.items(), above, below, strict=True)
-        if not np.allclose(first[children], second[children], atol=0)
+        # Among many thousands of gradients, a few others vanish by chance.
+        if np.isclose(first[children], second[children], atol=0).mean() < 1 / 2
     }
 
 
