@@ -107,7 +107,9 @@ def test_a_mistake_gets_a_message_and_status_2(run, arguments, message):
 def test_a_failed_run_leaves_the_existing_file(run):
     Path("fit.nc").write_text("precious")
     Path("flat.py").write_text(NORMAL + "model = uf.from_function(lambda x: (0.0, 0 * x), 1)")
-    assert run("sample", "flat.py:model", "-o", "fit.nc", status=1).startswith("unfunnel: ")
+    # With an empty cache, a notice of compiling comes first.
+    message = run("sample", "flat.py:model", "-o", "fit.nc", status=1).splitlines()[-1]
+    assert message.startswith("unfunnel: ")
     assert Path("fit.nc").read_text() == "precious"
 
 

@@ -19,6 +19,8 @@ _SHALLOW_NECK = -15.0
 _VANISHED, _UNREADABLE = 1e-4, 1e-100
 # A gradient under this at the origin is zero by symmetry, as a correlation's is.
 _SYMMETRIC = 1e-10
+# Among many thousands of gradients that vanish in a neck, up to this share do so by chance.
+_BY_CHANCE = 0.01
 # Each suspect costs a gradient or three, and each scale about twenty.
 _FIRST_BATCH, _MOST_SUSPECTS = 8, 1000
 # The test of a scale moves it by the first amount and its children by the second, and allows this error.
@@ -118,8 +120,7 @@ def without_correlations(probe: Probe, origin: Floats, found: dict[int, Integers
     return {
         suspect: children
         for (suspect, children), first, second in zip(found.items(), above, below, strict=True)
-        # Among many thousands of gradients, a few others vanish by chance.
-        if np.isclose(first[children], second[children], atol=0).mean() < 1 / 2
+        if np.isclose(first[children], second[children], atol=0).mean() < 1 - _BY_CHANCE
     }
 
 

@@ -27,6 +27,8 @@ PAIRS = 8
 _MOST_ROUNDS = 16
 # The shares of a step that are tried where all of it overshoots, and last none of it.
 _SHARES: Floats = np.append(0.5 ** np.arange(1, 7), 0.0)
+# What is left of the spread of points that gave a wild reading.
+_DRAWN_IN = 0.3
 # Where the gradient is this close to linear around the optimum, the posterior is normal.
 _LINEAR = 1e-14
 # A round is the last if it gained less than 1 in log mass, and this much more for each coordinate.
@@ -142,8 +144,13 @@ class Survey:
 
         # A few coordinates can overshoot wildly while the sum still rises, so half the way is the test.
         (half, whole), noise = heights(np.array([0.5, 1.0])), log_density_noise(self._dim)
-        if whole > half - noise or not (found := heights(_SHARES))[:-1].max() > found[-1] + noise:
+        if whole > half - noise:
             return None
+        if not (found := heights(_SHARES))[:-1].max() > found[-1] + noise:
+            # No share helps where a few wild points gave the reading, so they are drawn in.
+            centre, is_wild = sample.positions.mean(axis=0), whole < found[-1] - self._dim
+            nearer = centre + _DRAWN_IN * (sample.positions - centre)
+            return self.ensemble.visit(nearer).sample if is_wild else None
         return self.ensemble.visit(block.unwhiten(points + _SHARES[found.argmax()] * step)).sample
 
     def _rescaled(self, marginal: Marginal, sample: Sample) -> Sample:

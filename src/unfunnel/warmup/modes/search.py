@@ -180,16 +180,18 @@ class Search:
         regions = [
             Region(marginal.map_at(each), np.array([each.log_mass]), np.zeros(1)) for each in waiting.values()
         ]
-        for index, (map, *_) in enumerate(regions):
+        for index, ((map, *_), summit) in enumerate(zip(regions, waiting.values(), strict=True)):
             draws_there = scouts.visit(map.unwhiten(scouts.rng.standard_normal((2 * _FEW, dim))))
             draws_there = draws_there.of(
                 np.argsort(draws_there.log_densities - log_density_under(map, draws_there.positions))[_FEW:]
             )
             self._overflowed |= len(self._found) >= MOST_MODES
             if not self._overflowed and (np.isfinite(draws_there.log_densities).all() or not self._found):
-                self._found.append(
-                    self._tuned_at(draws_there, map, [*self._regions, *regions[index + 1 :]], ())
-                )
+                tuned = self._tuned_at(draws_there, map, [*self._regions, *regions[index + 1 :]], ())
+                # A block that does not hold so far out can feign a summit, which its chains then leave.
+                away = np.median(summit.distances(tuned.draws.positions[:, chosen]))
+                if away < AT_HOME * len(chosen) or not (self._found or regions[index + 1 :]):
+                    self._found.append(tuned)
         least = least_log_mass(self._regions)
         self._found = [each for each in self._found if each.region.log_ratios.max() > least]
         return bool(regions) and structure.is_normal
