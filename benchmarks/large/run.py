@@ -136,7 +136,10 @@ def main() -> None:
             rows.append({"model": name, "seed": seed} | found | others)
             note(" | ".join(map(str, [*cells(rows[-1]), *(others[each] for each in arguments.peers)])))
             save(arguments, rows)
-    draw_chart(rows, arguments.output.with_suffix(".png"))
+    draw_chart(
+        [row for row in rows if "partial" not in row["problems"]] or rows,
+        arguments.output.with_suffix(".png"),
+    )
     cost = statistics.geometric_mean(row["gradients"] / row["ess"] for row in rows)
     ratios = [row["seconds"] / row["lme4"]["seconds"] for row in rows if "lme4" in row]
     print_table(
