@@ -11,8 +11,8 @@ from benchmarks.comparison import TITLES
 from benchmarks.comparison_chart import STYLES
 
 
-def draw_chart(rows: Sequence[Mapping[str, Any]], path: Path) -> None:
-    """A peer that passed its cap has no mark."""
+def draw_chart(rows: Sequence[Mapping[str, Any]], path: Path, cap: float) -> None:
+    """A peer that was stopped at the `cap` has a hollow mark there."""
     chart = Figure(figsize=(7.5, 1.3 + 0.28 * len({row["model"] for row in rows})), layout="constrained")
     axes = chart.subplots()
     times = {
@@ -22,9 +22,14 @@ def draw_chart(rows: Sequence[Mapping[str, Any]], path: Path) -> None:
             STYLES["walnutpie"],
         ),
     }
-    times |= {TITLES[name]: ([row[name] for row in rows], STYLES[name]) for name in STYLES if name in rows[0]}
+    models = [row["model"] for row in rows]
     for label, (seconds, style) in times.items():
-        axes.plot(seconds, [row["model"] for row in rows], linestyle="", label=label, **style)
+        axes.plot(seconds, models, linestyle="", label=label, **style)
+    for name in (name for name in STYLES if any(name in row for row in rows)):
+        axes.plot([row.get(name) for row in rows], models, linestyle="", label=TITLES[name], **STYLES[name])
+        capped = [cap if row.get(name, 0) is None else None for row in rows]
+        axes.plot(capped, models, linestyle="", **STYLES[name] | {"markerfacecolor": "none"})
+        axes.set_title(f"A hollow mark is a run that was stopped at {cap:g} s", loc="right", fontsize="small")
     axes.set(xscale="log", xlabel="Seconds on one core (fewer is better)")
     axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
     axes.invert_yaxis()

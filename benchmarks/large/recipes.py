@@ -9,7 +9,7 @@ from scipy.special import expit
 
 
 class Recipe(NamedTuple):
-    """`formula` and `arguments` are R code for brms. lme4 can fit all but the `hard` group."""
+    """`formula` and `arguments` are R code for brms. lme4 can fit all but the groups `hard` and `further`."""
 
     group: str
     formula: str
@@ -61,11 +61,28 @@ def answers(people: int = 3000, items: int = 40) -> pd.DataFrame:
     return pd.DataFrame({"y": rng.binomial(1, chance), "person": person, "item": item})
 
 
-def _cars() -> pd.DataFrame:
-    table = public("datasets", "mtcars")()
-    return table.assign(**{name: z(name) for name in table if name != "mpg"})
+def _standardised(package: str, name: str, response: str) -> Callable[[], pd.DataFrame]:
+    def table() -> pd.DataFrame:
+        raw = public(package, name)()
+        return raw.assign(**{column: z(column) for column in raw if column != response})
+
+    return table
 
 
+def _distress() -> pd.DataFrame:
+    """Whether each of 200 people agreed with ten items of a personality inventory."""
+    items = ["N1", "N2", "N3", "N4", "N5", "C4", "C5", "E1", "E2", "A1"]
+    table = public("psych", "bfi")()[items].dropna().head(200).gt(3).astype(int)
+    return table.rename_axis("id").reset_index().melt("id", var_name="item", value_name="y")
+
+
+_TWO_PARAMETERS = (
+    "bf(y ~ exp(loga) * eta, eta ~ 1 + (1 | i | item) + (1 | id), loga ~ 1 + (1 | i | item), nl = TRUE)"
+)
+_TWO_PARAMETER_PRIORS = (
+    "prior = prior(normal(0, 5), nlpar = eta) + prior(normal(0, 1), nlpar = loga)"
+    " + prior(constant(1), class = sd, group = id, nlpar = eta)"
+)
 _AGGRESSION = public("lme4", "VerbAgg", y=lambda table: (table.r2 == "Y").astype(int))
 
 RECIPES = {
@@ -130,19 +147,35 @@ RECIPES = {
     "six_effects": Recipe(
         "hard", "y ~ btype * mode + (btype * mode | id) + (1 | item)", _AGGRESSION, "bernoulli"
     ),
-    "two_parameter": Recipe(
-        "hard",
-        "bf(y ~ exp(loga) * eta, eta ~ 1 + (1 | i | item) + (1 | id), loga ~ 1 + (1 | i | item), nl = TRUE)",
-        _AGGRESSION,
-        "bernoulli",
-        "prior = prior(normal(0, 5), nlpar = eta) + prior(normal(0, 1), nlpar = loga)"
-        " + prior(constant(1), class = sd, group = id, nlpar = eta)",
-    ),
+    "two_parameter": Recipe("hard", _TWO_PARAMETERS, _AGGRESSION, "bernoulli", _TWO_PARAMETER_PRIORS),
     "exact_process": Recipe("hard", "accel ~ gp(times)", public("MASS", "mcycle")),
-    "r2d2": Recipe("hard", "mpg ~ .", _cars, arguments="prior = prior(R2D2())"),
+    "r2d2": Recipe(
+        "hard", "mpg ~ .", _standardised("datasets", "mtcars", "mpg"), arguments="prior = prior(R2D2())"
+    ),
     "location_scale": Recipe(
         "hard",
         "bf(weight ~ poly(Time, 2) + (poly(Time, 2) | p | Chick), sigma ~ Time + (Time | p | Chick))",
         public("datasets", "ChickWeight"),
+    ),
+    # Further hard models, on which nothing was tuned.
+    "cake_angles": Recipe(
+        "further",
+        "angle ~ recipe + heat + (heat | replicate)",
+        public("lme4", "cake", heat=lambda table: "t" + table.temp.astype(str)),
+    ),
+    "machines": Recipe("further", "score ~ Machine + (Machine | Worker)", public("nlme", "Machines")),
+    "distress": Recipe("further", _TWO_PARAMETERS, _distress, "bernoulli", _TWO_PARAMETER_PRIORS),
+    "crime_r2d2": Recipe(
+        "further", "y ~ .", _standardised("MASS", "UScrime", "y"), arguments="prior = prior(R2D2())"
+    ),
+    "diabetes_r2d2": Recipe(
+        "further", "type ~ .", _standardised("MASS", "Pima.tr", "type"), "bernoulli", "prior = prior(R2D2())"
+    ),
+    "housing_horseshoe": Recipe(
+        "further", "medv ~ .", _standardised("MASS", "Boston", "medv"), arguments="prior = prior(horseshoe())"
+    ),
+    "huron_process": Recipe("further", 'value ~ gp(time, cov = "matern32")', public("datasets", "LakeHuron")),
+    "discoveries_process": Recipe(
+        "further", 'value ~ gp(time, cov = "exponential")', public("datasets", "discoveries"), "poisson"
     ),
 }

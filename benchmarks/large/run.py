@@ -25,6 +25,7 @@ from benchmarks.samplers import SAMPLERS, Settings, load_for_unfunnel
 from benchmarks.workers import CappedError, Worker
 
 GROUPS = {name: recipe.group for name, recipe in RECIPES.items()} | {"wide": "hard", "ratings": "hard"}
+GROUPS |= {"polls": "further", "latent_process": "further"}
 HEADER = [
     "Model",
     "Coordinates",
@@ -111,7 +112,7 @@ def main() -> None:
     parser = command_line("large.run", __doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument(
-        "--only", nargs="+", default=["large"], help="models, or large, held_out, scaling or hard"
+        "--only", nargs="+", default=["large"], help="models, or large, held_out, scaling, hard or further"
     )
     parser.add_argument("--seeds", type=int, nargs="+", default=[1])
     parser.add_argument(
@@ -128,7 +129,7 @@ def main() -> None:
         folder = next(
             path for path in (arguments.folder / name, arguments.folder / f"{name}.py") if path.exists()
         )
-        others = {} if arguments.no_lme4 or GROUPS[name] == "hard" else {"lme4": lme4(folder)}
+        others = {} if arguments.no_lme4 or GROUPS[name] in ("hard", "further") else {"lme4": lme4(folder)}
         others |= {each: peer(folder, each, arguments.seeds[0], arguments.cap) for each in arguments.peers}
         for seed in arguments.seeds:
             with ProcessPoolExecutor(1, get_context("spawn")) as process:
@@ -139,6 +140,7 @@ def main() -> None:
     draw_chart(
         [row for row in rows if "partial" not in row["problems"]] or rows,
         arguments.output.with_suffix(".png"),
+        arguments.cap,
     )
     cost = statistics.geometric_mean(row["gradients"] / row["ess"] for row in rows)
     ratios = [row["seconds"] / row["lme4"]["seconds"] for row in rows if "lme4" in row]

@@ -29,7 +29,8 @@ def write_others(root: Path) -> None:
     data = {"N": x.shape[0], "K": x.shape[1], "X": x.tolist(), "y": table.y.tolist()}
     (folder / "data.json").write_text(json.dumps(data))
     shutil.copy(HERE / "wide.stan", folder / "model.stan")
-    shutil.copy(HERE / "ratings.py", root)
+    for name in "ratings", "polls", "latent_process":
+        shutil.copy(HERE / f"{name}.py", root)
 
 
 def main() -> None:

@@ -7,6 +7,7 @@ from unfunnel.maps.affine import Affine
 from unfunnel.maps.funnels.layer import Funnels
 from unfunnel.maps.funnels.tables import CHILD, FACTOR, NONE, TERM
 from unfunnel.maps.map import map_of
+from unfunnel.maps.ridges import CONTROLS, Ridges
 from unfunnel.maps.shapes.layer import Shapes
 
 
@@ -44,6 +45,16 @@ def _random_funnels(rng, dim, n_children):
         children.append((order[place], first, first_pull, len(terms), len(factors)))
     tables = np.array(children, CHILD), np.array(factors, FACTOR), np.array(terms, TERM)
     return Funnels(rng.normal(0, 0.3, dim), *tables)
+
+
+def random_ridges(seed, dim):
+    """Three ridges among all coordinates but the first, each with a stretch, a squeeze and a bend."""
+    rng, places = np.random.default_rng(seed), np.arange(CONTROLS) / 4
+    leads = rng.normal(0, 1.5, (3, dim - 1))
+    controls = (
+        0.3 * np.sin(places + rng.uniform(0, 6, (3, dim - 1, 1))) * rng.uniform(0.5, 1, (3, dim - 1, 1))
+    )
+    return Ridges(rng.permutation(dim - 1) + 1, leads, rng.uniform(8, 26, 3), controls)
 
 
 def full_map(dim):

@@ -7,7 +7,7 @@ import pytest
 from invariance import assert_invariant
 from kernel.harness import ORBITS, move
 from maps.block.examples import random_block
-from maps.examples import full_map, jacobian
+from maps.examples import full_map, jacobian, random_ridges
 from numpy.testing import assert_allclose, assert_equal
 
 from unfunnel import targets
@@ -19,6 +19,7 @@ from unfunnel.maps.map import Map, read_map
 DIM = 7
 EXAMPLES = [*full_map(DIM).layers, random_block(0, DIM), random_block(1, DIM, constrained=False)]
 EXAMPLES += [random_block(2, DIM, False, 0.8, frozen=True), random_block(3, DIM, False, rotated=True)]
+EXAMPLES += [random_ridges(0, DIM)]
 
 
 @pytest.fixture(params=EXAMPLES, ids=lambda layer: layer.name)

@@ -15,7 +15,7 @@ from unfunnel.run import compiling
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_every_kind_has_a_layer_for_the_example_and_so_is_compiled(kind):
-    assert next(kind.fit(compiling.example_problem()), None)
+    assert next(compiling.examples_of(kind), None)
 
 
 def test_the_command_leaves_nothing_to_compile(capsys):

@@ -74,3 +74,12 @@ def test_a_polynomial_in_parameters_of_each_kind_is_recovered_into_its_tails(see
     products, coefficients, rough = interpolate(function, anchor, range(5), rng)
     assert (len(products), rough) == (4, [4])
     assert_allclose(values_of(products, far) @ coefficients, function(far), rtol=1e-7)
+
+
+def test_a_matrix_that_is_all_noise_has_no_entries():
+    """The first probes take a loud row for noise, and later ones find nothing above that."""
+    answers = iter([np.outer([1.0, -1.0, 0.0], np.ones(3))])
+    rows, columns, values = find_entries(
+        lambda vectors: next(answers, np.zeros(vectors.shape)), 3, np.random.default_rng(0)
+    )
+    assert list(rows) == list(columns) == [0, 1, 2] and not values.any()

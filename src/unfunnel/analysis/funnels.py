@@ -15,6 +15,7 @@ from unfunnel.analysis.stein import standard_error
 from unfunnel.analysis.transitions import divergence_ranks
 from unfunnel.arrays import Floats
 from unfunnel.maps import sample as draws
+from unfunnel.maps.block.layer import Block
 from unfunnel.maps.layer import KINDS, Funnel, Problem
 from unfunnel.maps.map import Map
 from unfunnel.store.columns import PosteriorColumns
@@ -33,6 +34,8 @@ _CLASSICAL_ERRORS = 3.0
 #: gradients, and past the second also some trouble to explain.
 _SMALL, _LARGE = 30, 250
 _KURTOSIS_ERRORS = 8
+#: Chains mix well if every ESS is over this share of the draws.
+_WELL_MIXED = 0.1
 _MOST_FINDINGS = 5
 _MOST_TESTED = 10
 
@@ -159,7 +162,11 @@ def _finding(
     around = f" around {say.listed(locations)}" if locations and len(family) == 1 else ""
     verb = "set" if scales[1:] else "sets"
     sentences = [f"{say.listed(scales)} {verb} the scale of {say.listed(children)}{around}."]
-    blamed = {variable_of(name) for problem in problems for name in problem.parameters}
+    # A run that is merely short has a low ESS and a noisy R-hat, which are no fault of the funnel's.
+    least = np.fmin.reduce(facts.screen.mixing.ess, initial=np.inf)
+    is_short = least > _WELL_MIXED * facts.columns.chains * facts.columns.draws
+    faults = [each for each in problems if not (is_short and each.kind in ("rhat", "low_ess"))]
+    blamed = {variable_of(name) for fault in faults for name in fault.parameters}
     if straightened and not blamed.isdisjoint(map(variable_of, scales + children)):
         sentences.append("The sampler allowed for this funnel, but the chains did not then mix well in it.")
         straightened = False
@@ -186,9 +193,11 @@ def _remedy(facts: Facts, sample: ThinnedSample, funnel: Funnel) -> str:
     opening = "It may help to" if facts.adaptive else "Use unfunnel's default method, or"
     # A log standard deviation has the power 1, and a log variance one half.
     power = next((usual for usual in (0.5, 1) if abs(abs(funnel.exponent) / 2 / usual - 1) < 0.35), None)
-    if say.has_formula:
+    # A block has allowed for either form already.
+    is_undone = sample.map is not None and sample.map.layer(Block) is not None
+    if say.has_formula or is_undone:
         change = f"give `{say.name(scale)}` a firmer prior"
-        if say.language == "bambi" and power and scale.split("[")[0].endswith("_sigma"):
+        if not is_undone and say.language == "bambi" and power and scale.split("[")[0].endswith("_sigma"):
             change += f", or build the model with `noncentered={funnel.exponent < 0}`"
     elif power is None:
         change = f"write the model so that the spread of `{child}` does not depend on `{say.name(scale)}`"

@@ -79,7 +79,7 @@ def _rhat_finding(facts: Facts, apart: list[tuple[float, float, str]], nested: b
     names, (rhat, limit, worst), say = tuple(name for *_, name in apart), apart[0], facts.say
     # Enough digits to show that the figure is past its limit.
     digits = next((count for count in range(3, 6) if round(rhat, count) > round(limit, count)), 6)
-    remedy = f"Raise {say.keyword('warmup')} and {say.keyword('draws')}." if facts.method else "Run longer."
+    remedy = f"Raise {say.keyword('draws')}." if facts.adaptive else "Run longer, with a longer warm-up."
     return Finding(
         "rhat",
         names,

@@ -16,7 +16,7 @@ class MethodFlags:
     step_size: Annotated[float | None, Parameter(help="A step size, which is then never tuned.")] = None
     metric: Annotated[Metric | None, Parameter(help="By default diagonal for NUTS and unit for HMC.")] = None
     target_acceptance: Annotated[float | None, Parameter(help="What the step size is tuned for.")] = None
-    max_depth: Annotated[int | None, Parameter(help="NUTS: the most doublings of an orbit.")] = None
+    max_depth: Annotated[int | None, Parameter(help="NUTS: the most doublings of a trajectory.")] = None
     n_steps: Annotated[int | None, Parameter(help="HMC: leapfrog steps for each draw.")] = None
     jitter: Annotated[float | None, Parameter(help="HMC: the share by which the step varies.")] = None
 

@@ -134,8 +134,8 @@ class _CompilerWatch(event.Listener):
             if not _CompilerWatch.announced:
                 _CompilerWatch.announced = True
                 print(
-                    "unfunnel is compiling its sampler, which takes some tens of seconds. "
-                    f"The code is kept in {cache_folder()}, so this happens only once.",
+                    "unfunnel is compiling part of its sampler, which can take some tens of seconds. "
+                    f"The code is kept in {cache_folder()}, so each part is compiled only once.",
                     file=sys.stderr,
                     flush=True,
                 )

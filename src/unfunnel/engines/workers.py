@@ -1,8 +1,10 @@
 """Threads that run a round of jobs, and halt them when the run should stop."""
 
 import itertools
+import math
 import queue
 import threading
+import time
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Self
 
@@ -16,6 +18,9 @@ from unfunnel.models.contract import Evaluator, Model
 
 #: Seconds between the main thread's looks at the clock, Ctrl-C and progress.
 LOOK_EVERY = 0.05
+#: A lone job that says how many `gradients` it takes runs on the main thread if they take fewer seconds than
+#: this, since waking another thread would take as long.
+_BRIEF = 0.003
 #: Rows this long lie on different cache lines, so threads do not slow one another by counting.
 _CACHE_LINE_WORDS = 16
 
@@ -71,7 +76,7 @@ class Threads:
         self.evaluator = model.evaluator()
         self._tasks: queue.SimpleQueue[Callable[[Evaluator], None] | None] = queue.SimpleQueue()
         self._threads: list[threading.Thread] = []
-        self._signals = new_signals(0)
+        self._signals, self._seconds_a_gradient = new_signals(0), math.inf
 
     def __enter__(self) -> Self:
         evaluators = [self.evaluator, *(self._model.evaluator() for _ in range(self.count - 1))]
@@ -103,8 +108,14 @@ class Threads:
                 signals[:, HALT] = 1
             watch(signals[:, TRANSITIONS].tolist())
 
-        reports = [report or Report() for report in self.each(len(jobs), work, look)]
-        return JobRound(reports, int(signals[:, GRADIENTS].sum()), bool(signals[0, HALT]))
+        began = time.perf_counter()
+        if len(jobs) == 1 and getattr(jobs[0], "gradients", math.inf) * self._seconds_a_gradient < _BRIEF:
+            reports = [work(0, self.evaluator)]
+        else:
+            reports = [report or Report() for report in self.each(len(jobs), work, look)]
+        if gradients := int(signals[:, GRADIENTS].sum()):
+            self._seconds_a_gradient = (time.perf_counter() - began) / gradients
+        return JobRound(reports, gradients, bool(signals[0, HALT]))
 
     def each(
         self, count: int, work: Callable[[int, Evaluator], Any], look: Callable[[], None] = lambda: None

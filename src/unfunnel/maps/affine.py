@@ -25,7 +25,7 @@ _CLEAR_STRETCH = 2
 _RANK_STEP = 2
 
 
-class _Tables(NamedTuple):
+class _AffineTables(NamedTuple):
     centre: Floats
     scale: Floats
     basis: Floats
@@ -33,14 +33,14 @@ class _Tables(NamedTuple):
 
 
 @hot
-def _stretch(tables: _Tables, values: Floats) -> None:
+def _stretch(tables: _AffineTables, values: Floats) -> None:
     """The operator is its own transpose."""
     for row in range(len(tables.stretch)):
         add(values, (tables.stretch[row] - 1.0) * dot(tables.basis[row], values), tables.basis[row])
 
 
 @hot
-def _transform(tables: _Tables, values: Floats, inverse: bool) -> float:
+def _transform(tables: _AffineTables, values: Floats, inverse: bool) -> float:
     """Only ever forwards: rows go back through BLAS, in `whiten`."""
     _stretch(tables, values)
     for i in range(len(values)):
@@ -49,7 +49,7 @@ def _transform(tables: _Tables, values: Floats, inverse: bool) -> float:
 
 
 @hot
-def _pull_back(tables: _Tables, gradient: Floats) -> None:
+def _pull_back(tables: _AffineTables, gradient: Floats) -> None:
     for i in range(len(gradient)):
         gradient[i] *= tables.scale[i]
     _stretch(tables, gradient)
@@ -113,7 +113,7 @@ class Affine(Layer):
 
     def code(self) -> Code:
         arrays = self.centre, self.scale, self.basis, self.stretch
-        return Code(_transform, _pull_back, _Tables(*map(np.ascontiguousarray, arrays)))
+        return Code(_transform, _pull_back, _AffineTables(*map(np.ascontiguousarray, arrays)))
 
     def whiten(self, positions: Floats, gradients: Floats) -> Whitened:
         positions, gradients = (positions - self.centre) / self.scale, gradients * self.scale

@@ -8,6 +8,7 @@ import numpy as np
 
 import unfunnel.maps.block.layer
 import unfunnel.maps.funnels.layer
+import unfunnel.maps.ridges
 import unfunnel.maps.shapes.layer  # noqa: F401
 from unfunnel.arrays import Floats
 from unfunnel.errors import InputError

@@ -14,6 +14,7 @@ from unfunnel.estimators.convergence import screen
 from unfunnel.jit import is_cached
 from unfunnel.kernel.transition import run_transitions
 from unfunnel.maps.layer import KINDS, Layer, Problem
+from unfunnel.maps.ridges import CONTROLS, Ridges
 from unfunnel.maps.sample import Sample
 from unfunnel.structure.sparsity import find_entries
 
@@ -21,7 +22,8 @@ _DRAWS, _CHILDREN, _SHAPE = 400, 8, 3.0
 
 
 def example_problem() -> Problem:
-    """Exact draws that every kind of layer can better: a funnel, whose log precision is a log gamma."""
+    """Exact draws that every fitted kind of layer can better: a funnel, whose log precision is a log
+    gamma."""
 
     def probe(positions: Floats) -> Floats:
         precision, children = np.exp(positions[:, :1]), positions[:, 1:]
@@ -35,6 +37,12 @@ def example_problem() -> Problem:
     return Problem(sample, sample.residuals(), np.ones(sample.dim), np.inf, probe, {})
 
 
+def examples_of(kind: type[Layer]) -> Iterator[Layer]:
+    if kind is Ridges:
+        yield Ridges(np.zeros(1, np.int64), np.ones((1, 1)), np.zeros(1), np.zeros((1, 1, CONTROLS)))
+    yield from kind.fit(example_problem())
+
+
 def compile_kinds(kinds: Iterable[type[Layer]]) -> None:
     # The example's precision is diagonal, and so does not need this.
     find_entries(
@@ -43,10 +51,9 @@ def compile_kinds(kinds: Iterable[type[Layer]]) -> None:
         np.random.default_rng(0),
     )
     for kind in kinds:
-        problem = example_problem()
         with np.errstate(all="ignore"):
-            for layer in kind.fit(problem):
-                layer.unwhiten(layer.whiten(*problem.training).positions)
+            for layer in examples_of(kind):
+                layer.unwhiten(layer.whiten(*example_problem().training).positions)
 
 
 @contextmanager
@@ -66,6 +73,6 @@ def compiling_ahead(cores: int | None) -> Iterator[None]:
 
 
 if __name__ == "__main__":
-    compile_kinds(kind for kind in KINDS if kind.searched)
+    compile_kinds(kind for kind in reversed(KINDS) if kind.probed)
     screen(example_problem().training.positions[None])
     compile_kinds(KINDS)

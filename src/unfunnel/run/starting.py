@@ -38,7 +38,7 @@ def read_earlier(fit: Any, model: Model, chains: int) -> Earlier:
     if sample is None or sample.map is None:
         raise InputError(
             "`tuning` must be an earlier result of `unfunnel.sample`, with its `map` and `unconstrained` "
-            "groups. Open a saved one with xarray.open_datatree."
+            "groups. Open a saved one with `unfunnel.load`."
         )
     old_chains, draws, _ = sample.positions.shape
     if not old_chains or not draws:

@@ -90,9 +90,10 @@ class Settings:
         if self.starts is not None:
             check_count("starts", self.starts, 0, _MOST_STARTS)
         if self.starts and (self.method or self.engine == "jax" or self._is_hurried):
+            cause = "method" if self.method else "engine" if self.engine == "jax" else "warmup"
             raise InputError(
-                "`starts` searches for modes in the warm-up of the default method, on the native engine. "
-                f"Leave out `method`, `engine` and any `warmup` under {_SHORTEST_SEARCHED}, or else `starts`."
+                "`starts` searches for modes in the warm-up of the default method, on the native engine, and "
+                f"needs a `warmup` of at least {_SHORTEST_SEARCHED}. Leave out `starts`, or else `{cause}`."
             )
         if not isinstance(self.method, NUTS | HMC | None):
             raise InputError(f"`method` must be None, `uf.NUTS(...)` or `uf.HMC(...)`, not {self.method!r}.")

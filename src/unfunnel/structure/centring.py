@@ -11,7 +11,7 @@ from unfunnel.jit import compiled
 from unfunnel.structure.forms import Gauge, write_centring
 from unfunnel.structure.links import families_of, find_links, gather_effects
 from unfunnel.structure.probing import NoStructure, Probe
-from unfunnel.structure.scales import NECK, children_of, find_scales
+from unfunnel.structure.scales import NECK, all_children, find_scales
 from unfunnel.structure.sparsity import find_entries, symmetric
 from unfunnel.structure.tape import LINK, ONE, Tape, run
 
@@ -107,7 +107,7 @@ def _new_gauge(
     probe: Probe, base: Floats, scales: list[int], suspects: Integers, n_sure: int
 ) -> tuple[Gauge, list[int]]:
     """A gauge, and the hyperparameters that mix its children."""
-    gradient, children = children_of(probe, base, scales, are_scales=True)
+    gradient, children = all_children(probe, base, scales)
     families = families_of(children, len(base))
     is_child = np.zeros(len(base), bool)
     for family in families:

@@ -12,8 +12,8 @@ import numpy as np
 from numpy.polynomial.chebyshev import chebpts1
 from scipy.special import expit
 
-from unfunnel.arrays import Floats
-from unfunnel.structure.tape import EXP, KNOTS, LOGISTIC, Tape
+from unfunnel.arrays import Flags, Floats
+from unfunnel.structure.tape import EXP, KNOTS, LOGISTIC, ONE, Tape
 
 #: From rows of positions to rows of outputs, in units in which 1 is large.
 Function = Callable[[Floats], Floats]
@@ -45,7 +45,8 @@ class Span(NamedTuple):
 
 
 class Atom(NamedTuple):
-    """The curve `exp(rate t) · t^power · logistic(steepness t)^degree`. A `span` scales `t` to (−1, 1)."""
+    """The curve `exp(rate t) · t^power · logistic(steepness t)^degree`, or else Chebyshev's polynomial of
+    that power over a `span`."""
 
     rate: float = 0.0
     power: int = 0
@@ -54,11 +55,16 @@ class Atom(NamedTuple):
     span: Span | None = None
 
     def at(self, places: Floats) -> Floats:
-        places = self.span.at(places) if self.span else places
+        if self.span:
+            return np.cos(self.power * np.arccos(self.span.at(places)))
         return np.exp(self.rate * places) * places**self.power * expit(self.steepness * places) ** self.degree
 
     def on(self, tape: Tape, node: int) -> int:
-        node = self.span.on(tape, node) if self.span else node
+        if self.span:
+            before, last = ONE, (place := self.span.on(tape, node))
+            for _ in range(self.power - 1):
+                before, last = last, tape.sum([(2.0, tape.product(place, last)), (-1.0, before)])
+            return last
         factors = [node] * self.power + [
             tape.node(EXP, node, number=self.rate) for _ in range(self.rate != 0)
         ]
@@ -128,10 +134,14 @@ def values_of(products: Sequence[Product], points: Floats) -> Floats:
     return values
 
 
+def design_size(n_products: int) -> int:
+    """Enough random points to tell so many products apart, and to show if they are too few."""
+    return n_products + n_products // 4 + 2
+
+
 def design(products: Sequence[Product], anchor: Floats, rng: np.random.Generator) -> Floats:
-    """Enough random points to tell these products apart, and to show if they are too few."""
     coordinates = coordinates_of(products)
-    points = np.tile(anchor, (len(products) + len(products) // 4 + 2 * bool(coordinates), 1))
+    points = np.tile(anchor, (design_size(len(products)) if coordinates else len(products), 1))
     points[:, coordinates] += rng.uniform(-_REACH, _REACH, (len(points), len(coordinates)))
     return points
 
@@ -159,6 +169,16 @@ def regress(inputs: Floats, outputs: Floats, tolerance: float = _ROUND_OFF) -> t
     noise = tolerance * np.maximum(np.linalg.norm(outputs, axis=0), np.sqrt(len(outputs)))
     exact = bool((np.linalg.norm(outputs - (inputs / sizes) @ solution, axis=0) <= noise).all())
     return np.where(np.abs(solution) > noise, solution, 0.0) / sizes[:, None], exact
+
+
+def regress_each(inputs: Floats, outputs: Floats, uses: Flags, tolerance: float = _ROUND_OFF) -> Floats:
+    """The coefficients, where each output `uses` only some of the inputs."""
+    coefficients, marks = np.zeros(uses.shape), np.cos(np.arange(len(uses)) ** 2) + 2
+    _, firsts, labels = np.unique(np.einsum("p,pn->n", marks, uses).round(9), True, True)
+    for label, used in enumerate(uses.T[firsts]):
+        chosen = labels == label
+        coefficients[np.ix_(used, chosen)] = regress(inputs[:, used], outputs[:, chosen], tolerance)[0]
+    return coefficients
 
 
 def interpolate(

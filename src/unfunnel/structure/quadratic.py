@@ -16,8 +16,10 @@ from unfunnel.structure.polynomials import (
     Span,
     atoms_of,
     design,
+    design_size,
     interpolate,
     regress,
+    regress_each,
     tabulated,
     values_of,
 )
@@ -33,12 +35,13 @@ _CURVATURE_ERROR, _SHORTEST_STEP = 1e-7, 1e-6
 _MOST_PROBES = 20_000
 # Curvature is averaged over as many draws as this many probes pay for, up to the second number.
 _AVERAGING_PROBES, _MOST_AVERAGED = 300, 16
-# A hyperparameter with no simple effect on them, such as a length scale, is tabulated over this many sds.
-_SPAN = 4.0
+# A hyperparameter with no simple effect on them, such as a length scale, is tabulated over this many sds, or
+# else this far on the log scale.
+_SPAN, _LOG_SPAN = 4.0, 2.0
 # A span shrinks by these factors until the last term of its polynomial is this share of the first.
-_SHRINKING, _TABLE_ERROR = 0.75 ** np.arange(8), 3e-4
+_SHRINKING, _TABLE_ERROR = 0.75 ** np.arange(16), 3e-4
 # Fewer points a side are no better than a straight line, and each point adds a term for every entry.
-_GRID_SIDES, _MOST_GRID_POINTS = range(3, 15), 36
+_GRID_SIDES, _MOST_GRID_POINTS = range(3, 27), 36
 
 
 class Quadratic(NamedTuple):
@@ -61,8 +64,8 @@ class Quadratic(NamedTuple):
         return np.sort(self.rows[self.rows == self.columns])
 
     @property
-    def tabulated(self) -> list[int]:
-        return sorted({each for product in self.products for each, atom in atoms_of(product) if atom.span})
+    def tabulated(self) -> dict[int, Span]:
+        return {each: atom.span for product in self.products for each, atom in atoms_of(product) if atom.span}
 
     def matrix(self, product: int) -> sparse.csr_array:
         kept = self.curvatures[product] != 0
@@ -84,7 +87,7 @@ class Place(NamedTuple):
     spreads: Floats
 
 
-class _Gauge(NamedTuple):
+class _Differences(NamedTuple):
     """Reads the latent coordinates' gradient and Hessian, in units of their widths."""
 
     force: Probe
@@ -93,7 +96,7 @@ class _Gauge(NamedTuple):
     step: float
 
     @classmethod
-    def of(cls, force: Probe, latents: Integers, place: Place, misfit: float) -> "_Gauge":
+    def of(cls, force: Probe, latents: Integers, place: Place, misfit: float) -> "_Differences":
         step = np.clip(_CURVATURE_ERROR / np.sqrt(misfit / len(latents)), _SHORTEST_STEP, 1)
         return cls(force, latents, place.widths[latents], float(step))
 
@@ -120,7 +123,7 @@ def find_quadratic(
     """The `candidates` that the split does not hold are latent. So is a hyperparameter whose effect is not
     simple and cannot be tabulated: the others then follow it in a straight line."""
     latents, centre = np.setdiff1d(candidates, split.hyperparameters), place.centre
-    gauge = _Gauge.of(force, latents, place, split.misfit)
+    gauge = _Differences.of(force, latents, place, split.misfit)
     # One gradient off the centre holds every product that the Hessian does.
     anchor = centre.copy()
     anchor[latents] += gauge.widths * rng.standard_normal(len(latents))
@@ -134,7 +137,9 @@ def find_quadratic(
     if not (sketch.products and np.isfinite(sketch.coefficients).all()):
         raise NoStructure("the model has no density at some of the points that were probed")
     spans = {each: _span(gauge.gradients, anchor, each, place.spreads[each], count) for each in sketch.rough}
-    products, points = tabulated(sketch.products, design(sketch.products, centre, rng), spans, count)
+    # A table's points are repeated all over its grid, so it takes none to spare.
+    points = design(sketch.products, centre, rng)[: len(sketch.products) if spans else None]
+    products, points = tabulated(sketch.products, points, spans, count)
     values, at_centre = values_of(products, points), values_of(products, centre[None])[0]
     hessian = gauge.hessian(centre, gauge.gradients(centre[None])[0])
     rows, columns, whole = find_entries(hessian, len(latents), rng)
@@ -147,7 +152,9 @@ def find_quadratic(
     curvatures = np.zeros(held.shape)
     if len(again):
         colouring = coloured(rows[again], columns[again], len(latents))
-        if len(points) * colouring.n_colours > _AVERAGING_PROBES:
+        # An entry holds few of the products, so few points tell those apart. A table needs its whole grid.
+        some = len(points) if spans else min(design_size(held[:, again].sum(axis=0).max()), len(points))
+        if some * colouring.n_colours > _AVERAGING_PROBES:
             # A prior touches every row of a dense likelihood, and has few entries of its own.
             there, ratio = (
                 gauge.hessian(points[0], gauge.gradients(points[:1])[0]),
@@ -158,9 +165,11 @@ def find_quadratic(
                 np.isin(rows[again] * len(latents) + columns[again], own.rows * len(latents) + own.columns)
             ]
             colouring = coloured(rows[again], columns[again], len(latents))
-        if len(points) * colouring.n_colours > _MOST_PROBES:
+        if some * colouring.n_colours > _MOST_PROBES:
             raise NoStructure(f"reading how its precision changes would take over {_MOST_PROBES:,} gradients")
-        curvatures[:, again] = regress(values, gauge.read(colouring, points))[0] * held[:, again]
+        curvatures[:, again] = regress_each(
+            values[:some], gauge.read(colouring, points[:some]), held[:, again]
+        )
     curvatures[main] = regress(
         at_centre[None, [main]], (whole - at_centre[others] @ curvatures[others])[None]
     )[0]
@@ -183,7 +192,7 @@ def _likelihood_among(products: list[Product], touched: Flags, held: Flags, is_n
 def _span(read: Function, anchor: Floats, coordinate: int, spread: float, count: int) -> Span:
     """As far as a polynomial of `count` terms can follow the gradient, and the model has a density."""
     places = chebpts1(count)
-    for reach in _SPAN * spread * _SHRINKING:
+    for reach in max(_SPAN * spread, _LOG_SPAN) * _SHRINKING:
         outputs = read(moved(anchor, coordinate, anchor[coordinate] + reach * places))
         sizes = np.linalg.norm(chebvander(places, count - 1).T @ outputs, axis=1)
         if sizes[-1] < _TABLE_ERROR * sizes[0]:
@@ -207,7 +216,7 @@ def curvature_reader(
         some = offsets[np.linspace(0, len(offsets) - 1, pairs, endpoint=False).astype(int)]
         points = np.tile(place.centre, (max(2 * pairs, 1), 1))
         points[: 2 * pairs, latents] += np.vstack([some, -some])[:, latents]
-        gauge, new = _Gauge.of(force, latents, place, np.inf), recentred(old, place.centre)
+        gauge, new = _Differences.of(force, latents, place, np.inf), recentred(old, place.centre)
         # An expensive reading is made only for an error that is larger than what would remain.
         if not pairs and _staleness(gauge, new) < misfit:
             return new
@@ -219,7 +228,7 @@ def curvature_reader(
     return read
 
 
-def _staleness(gauge: _Gauge, quadratic: Quadratic) -> float:
+def _staleness(gauge: _Differences, quadratic: Quadratic) -> float:
     """About what the stand-in's curvature at its centre adds to the Fisher divergence, from one product."""
     signs, centre = np.sign(np.cos(np.arange(len(gauge.latents)) ** 2)), quadratic.centre
     points = np.array([centre, centre])
@@ -236,6 +245,16 @@ def recentred(quadratic: Quadratic, centre: Floats) -> Quadratic:
     return quadratic._replace(slopes=quadratic.slopes - pulls, centre=centre)
 
 
+def resloped(quadratic: Quadratic, force: Probe, rng: np.random.Generator) -> Quadratic:
+    """With its slopes read anew at its centre. Its curvatures are a copy, which marks another function."""
+    points, slopes = design(quadratic.products, quadratic.centre, rng), np.zeros(quadratic.slopes.shape)
+    latents, gradients = quadratic.latents, force(points)
+    values, felt = values_of(quadratic.products, points), quadratic.slopes[:, latents] != 0
+    slopes[:, latents] = regress_each(values, gradients[:, latents], felt, 0.0)
+    mended = quadratic._replace(slopes=slopes, curvatures=quadratic.curvatures.copy())
+    return mended if np.isfinite(gradients).all() else quadratic
+
+
 def unbiased(quadratic: Quadratic, positions: Floats, forces: Floats) -> Quadratic:
     """With the likelihood's slope set so that its mean gradient over these draws is the model's."""
     latents, slopes = quadratic.latents, quadratic.slopes.copy()
@@ -246,9 +265,8 @@ def unbiased(quadratic: Quadratic, positions: Floats, forces: Floats) -> Quadrat
     return quadratic._replace(slopes=slopes) if np.isfinite(slopes).all() else quadratic
 
 
-def loaded(quadratic: Quadratic, share: float) -> Quadratic:
-    """With a positive diagonal, and the likelihood's grown by this share: it need not be concave."""
-    at_centre = values_of(quadratic.products, quadratic.centre[None])[0] @ quadratic.curvatures
-    growth = 1 + share * (np.arange(len(quadratic.products)) == quadratic.main)[:, None]
-    factors = np.where(quadratic.rows == quadratic.columns, np.sign(at_centre) * growth, 1.0)
-    return quadratic._replace(curvatures=quadratic.curvatures * factors)
+def loaded(quadratic: Quadratic, loads: Floats) -> Quadratic:
+    """With each coordinate's load added to the likelihood's curvature."""
+    curvatures, is_diagonal = quadratic.curvatures.copy(), quadratic.rows == quadratic.columns
+    curvatures[quadratic.main, is_diagonal] += loads[quadratic.rows[is_diagonal]]
+    return quadratic._replace(curvatures=curvatures)

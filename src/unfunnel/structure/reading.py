@@ -16,16 +16,19 @@ from unfunnel.structure.quadratic import (
     curvature_reader,
     find_quadratic,
     recentred,
+    resloped,
     unbiased,
 )
 from unfunnel.structure.split import Split, bends, find_split
 
 # The curvature is read anew once the centre has moved by this mean square, in standard deviations.
 _LEAST_MOVE = 0.05
-# A table is made anew when its coordinate's mean and sd have together changed by this many sds.
-_STALE = 0.5
+# A table is made anew when its coordinate has moved by this share of its reach.
+_STALE = 0.3
 # A split's misfit foretells the block's to within about this factor.
 _ROUGHNESS = 3
+# A stand-in whose errors add more than this to the divergence was read too far away. They grow down a neck.
+_ROUND_OFF = 1e-6
 # The median of a normal's absolute value, in standard deviations.
 _QUARTILE = 0.6745
 
@@ -59,6 +62,8 @@ class Reader:
     rng: np.random.Generator = field(default_factory=lambda: np.random.default_rng(0))
     centring: Centring | None = None
     last: Structure | None = None
+    #: Coordinates that change the others' precision in no simple way, and so count as latent.
+    _formless: Sequence[int] = ()
     #: Where the curvature was last read, and how to read it again.
     _place: Place | None = None
     _reread: Callable[[Probe, Quadratic, Place, Floats], Quadratic] | None = None
@@ -84,22 +89,31 @@ class Reader:
         positions, gradients = centring.centred(positions, gradients)
         place, offsets, widths = _place_of(positions, gradients, forces, centring)
         if last is None or split:
-            known = last.split.hyperparameters if last and last.is_normal else []
-            known = known if last else [each for each in self.known if each not in centring.hyperparameters]
-            suspects = np.setdiff1d(np.arange(dim), centring.children)
-            found = find_split(bends(force, place.centre, offsets, widths), offsets, widths, suspects, known)
+            known = [each for each in self.known if each not in centring.hyperparameters]
+            known = last.split.hyperparameters if last else known
+            suspects = np.setdiff1d(np.arange(dim), [*centring.children, *self._formless])
+            found = find_split(
+                misfits := bends(force, place.centre, offsets, widths), offsets, widths, suspects, known
+            )
         else:
             found = last.split
         if (
             last
             and set(found.hyperparameters) == set(last.split.hyperparameters)
-            and self._covers(last, place)
+            and _covers(last.quadratic, place)
         ):
             quadratic = self._updated(force, last._replace(split=found), place, offsets)
         else:
             quadratic = self._first(force, centring, found, place, to_beat)
+            if formless := np.intersect1d(found.hyperparameters, quadratic.latents).tolist():
+                held = [each for each in found.hyperparameters if each not in formless]
+                found, self._formless = Split(held, float(misfits(held).sum())), [*self._formless, *formless]
         if found.misfit >= NORMAL:
             quadratic = unbiased(quadratic, positions, forces)
+        elif last and not quadratic.tabulated:
+            errors = ((forces - quadratic.gradients(positions)) * widths)[:, quadratic.latents]
+            if np.median(np.square(errors).sum(axis=1)) > _ROUND_OFF + _ROUGHNESS * found.misfit:
+                quadratic = resloped(quadratic, force, self.rng)
         self.last = Structure(centring, found, quadratic, typical)
         return self.last
 
@@ -130,10 +144,11 @@ class Reader:
         self._place, self._reread = place, self._reread or curvature_reader(last.quadratic, last.split.misfit)
         return self._reread(force, last.quadratic, place, offsets)
 
-    def _covers(self, last: Structure, place: Place) -> bool:
-        """Whether the draws of the tabulated hyperparameters still lie about where they did."""
-        assert self._place
-        return bool((_changes(place, self._place)[last.quadratic.tabulated] < _STALE).all())
+
+def _covers(quadratic: Quadratic, place: Place) -> bool:
+    """Whether the tabulated hyperparameters are still about the middle of their spans."""
+    spans = quadratic.tabulated.items()
+    return all(abs(place.centre[each] - middle) < _STALE * reach for each, (middle, reach) in spans)
 
 
 def _changes(new: Place, old: Place) -> Floats:

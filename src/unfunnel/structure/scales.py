@@ -19,8 +19,8 @@ _SHALLOW_NECK = -15.0
 _VANISHED, _UNREADABLE = 1e-4, 1e-100
 # A gradient under this at the origin is zero by symmetry, as a correlation's is.
 _SYMMETRIC = 1e-10
-# Among many thousands of gradients that vanish in a neck, up to this share do so by chance.
-_BY_CHANCE = 0.01
+# A scale is made larger by this much, in logs, to show its faintest children.
+_LIFT = 4.0
 # Each suspect costs a gradient or three, and each scale about twenty.
 _FIRST_BATCH, _MOST_SUSPECTS = 8, 1000
 # The test of a scale moves it by the first amount and its children by the second, and allows this error.
@@ -82,7 +82,19 @@ def find_scales(
     ):
         is_lost = np.isnan(probe(moved(base, list(scales), NECK))).any(axis=1)
         scales = {each: scales[each] for each, lost in zip(scales, is_lost, strict=True) if not lost}
-    return base_for({each: np.union1d(found[each], scales[each]) for each in scales}), list(scales)
+    bare = np.where(np.isin(np.arange(len(base)), suspects[:n_sure]), base_for(scales), 0.0)
+    more = all_children(probe, bare, list(scales))[1]
+    parts = {each: (found[each], scales[each], more.get(each, found[each])) for each in scales}
+    return base_for({each: np.concatenate(part) for each, part in parts.items()}), list(scales)
+
+
+def all_children(probe: Probe, base: Floats, scales: list[int]) -> tuple[Floats, dict[int, Integers]]:
+    """As `children_of`, for sure scales. A process's jitter does not vanish in the neck, and its later
+    columns stand out from that only under a large scale."""
+    gradient, found = children_of(probe, base, scales, are_scales=True)
+    lifted = base + _LIFT * np.isin(np.arange(len(base)), scales)
+    more = children_of(probe, lifted, scales, are_scales=True)[1]
+    return gradient, {each: np.union1d(found[each], more.get(each, found[each])) for each in found}
 
 
 def _in_necks(probe: Probe, points: Floats) -> Floats:
@@ -120,7 +132,7 @@ def without_correlations(probe: Probe, origin: Floats, found: dict[int, Integers
     return {
         suspect: children
         for (suspect, children), first, second in zip(found.items(), above, below, strict=True)
-        if np.isclose(first[children], second[children], atol=0).mean() < 1 - _BY_CHANCE
+        if np.isclose(first[children], second[children], atol=0).mean() < 1 / 2
     }
 
 

@@ -98,8 +98,11 @@ def find_entries(multiply: Multiply, size: int, rng: np.random.Generator) -> Ent
 
 def symmetric(rows: Integers, columns: Integers, values: Floats, size: int) -> sparse.csr_array:
     """The whole matrix, from one triangle."""
-    half = sparse.csr_array((np.where(rows == columns, values / 2, values), (rows, columns)), (size, size))
-    return sparse.csr_array(half + half.T)
+    off = rows != columns
+    ends = np.append(rows, columns[off]), np.append(columns, rows[off])
+    whole = sparse.csr_array((np.append(values, values[off]), ends), (size, size))
+    whole.eliminate_zeros()
+    return whole
 
 
 def _finite(products: Floats) -> Floats:
@@ -113,7 +116,7 @@ class _Peeler:
         self._multiply, self._size, self._tolerance, self._rng = multiply, size, tolerance, rng
         self._deals: _Deals | None = None
         self._was_single = np.zeros(size, bool)
-        self.found: list[Entries] = []
+        self.found = [Entries(np.zeros(0, np.int64), np.zeros(0, np.int64), np.zeros(0))]
         self.spent = 0
         #: The rows that have entries still to be found. Both ends of an unknown entry are among them.
         self.is_open = np.ones(size, bool)

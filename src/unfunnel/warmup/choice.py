@@ -13,6 +13,7 @@ from unfunnel.maps.directions import directions
 from unfunnel.maps.funnels.layer import Funnels
 from unfunnel.maps.layer import KINDS, Layer, Problem, places_in
 from unfunnel.maps.map import Map, map_of
+from unfunnel.maps.ridges import Ridges
 from unfunnel.maps.sample import Sample, scale_sample
 from unfunnel.structure.probing import Probe
 from unfunnel.warmup.effort import Effort
@@ -23,6 +24,10 @@ from unfunnel.warmup.rule import EXACT, NEGLIGIBLE, divergence, expenses, wins
 _SMALL, _SMALL_SHARE = 0.3, 0.001
 # A searched layer that leaves this much for each coordinate must face the kinds that are tried after its own.
 _POOR_SHARE = 0.05
+# With few coordinates, a block that leaves this divergence still serves.
+_USABLE = 5.0
+# One that leaves more must be this many times better than the map without it.
+_FAR_BETTER = 3
 
 
 class Pooled(NamedTuple):
@@ -67,6 +72,8 @@ class Chooser:
     tails: Pooled | None = None
     #: Whether the present block stays. That of a large model is as good as its survey could make it.
     keeps_block: bool = False
+    #: Those of the survey's marginal, which serve any block with its hyperparameters.
+    ridges: Ridges | None = None
     memories: dict[type[Layer], dict[str, Any]] = field(default_factory=dict)
 
     def beats(self, candidate: Candidate, incumbent: Candidate) -> bool:
@@ -93,7 +100,7 @@ class Chooser:
                 enough = max(_SMALL, _POOR_SHARE * present.dim)
             if best.divergence > enough:
                 best = self.best_of(refit.searched(kind, best), best)
-        if best.divergence > NEGLIGIBLE:
+        if best.divergence > NEGLIGIBLE and not best.map.layer(Ridges):
             best = self.best_of(refit.bent_inside(best, search), best)
         return best
 
@@ -142,7 +149,20 @@ class _Refit(NamedTuple):
             if layer not in self.inside:
                 self.inside[layer] = self.split.through(layer)
             if through := self.inside[layer]:
-                yield self.best(self._unsearched, through, (layer,))
+                yield self._best_inside(layer, through)
+
+    def _best_inside(self, layer: Layer, through: Pooled) -> Candidate:
+        """Inside a block, ridges that leave much to gain must win against the shapes alone."""
+        ridges = self.chooser.ridges
+        fits = (
+            ridges and isinstance(layer, Block) and not np.isin(ridges.coordinate, layer.plan.latents).any()
+        )
+        if not (ridges and fits and (bent := through.through(ridges))):
+            return self.best(self._unsearched, through, (layer,))
+        best = self.best(self._unsearched, bent, (ridges, layer))
+        if best.divergence < _small(best.map.dim):
+            return best
+        return self.chooser.best_of([best], self.best(self._unsearched, through, (layer,)))
 
     def bent_inside(self, best: Candidate, search: bool) -> Iterator[Candidate]:
         """The best map's block around funnels among its hyperparameters: the present ones, and with `search`
@@ -171,7 +191,9 @@ class _Refit(NamedTuple):
         within = best.map._replace(layers=tuple(each for each in best.map.layers if not each.searched))
         residuals = assess(within, ((held and self.inside[held]) or self.split).training).residuals
         problem = self._problem(kind, self.split, (), best.divergence)._replace(residuals=residuals)
-        yield from self.around(self.chooser.trim(layer) for layer in kind.fit(problem) if layer is not kept)
+        most = max(usable(best.map.dim), best.divergence / _FAR_BETTER)
+        rivals = self.around(self.chooser.trim(layer) for layer in kind.fit(problem) if layer is not kept)
+        yield from (each for each in rivals if not kind.probed or each.divergence < most)
 
     def best(self, kinds: Sequence[type[Layer]], split: Pooled, outer: tuple[Layer, ...]) -> Candidate:
         """The best map that has layers of `kinds` inside `outer`, which `split` has been taken through."""
@@ -204,6 +226,11 @@ def _part_of(candidate: Candidate, inside: Sample, coordinates: Integers) -> flo
     """The divergence in some coordinates, on draws that have been taken through the outermost layer."""
     positions, gradients, _ = candidate.map._replace(layers=candidate.map.layers[:-1]).whiten(*inside)
     return divergence(Sample(positions[:, coordinates], gradients[:, coordinates]).residuals())
+
+
+def usable(dim: int) -> float:
+    """The most that a block may leave. One that leaves more has missed scales, and can trap a chain."""
+    return _USABLE + dim / 2
 
 
 def _small(dim: int) -> float:

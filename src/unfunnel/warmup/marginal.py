@@ -14,7 +14,9 @@ import numpy as np
 from unfunnel.arrays import Flags, Floats, Integers
 from unfunnel.maps.affine import Affine
 from unfunnel.maps.block.layer import Block
+from unfunnel.maps.layer import Layer
 from unfunnel.maps.map import Map, map_of
+from unfunnel.maps.ridges import Ridges
 from unfunnel.structure.probing import hessian_products
 from unfunnel.structure.reading import Structure
 
@@ -49,12 +51,14 @@ class Summit(NamedTuple):
 
 
 class Marginal(NamedTuple):
-    """`noise` has the whitened positions that are averaged over."""
+    """`noise` has the whitened positions that are averaged over. With `ridges`, its places are inside
+    those."""
 
     evaluate: Evaluator
     block: Block
     hyperparameters: Integers
     noise: Floats
+    ridges: Ridges | None = None
 
     @classmethod
     def of(cls, evaluate: Evaluator, block: Block, structure: Structure) -> "Marginal":
@@ -69,11 +73,15 @@ class Marginal(NamedTuple):
     def is_exact(self) -> bool:
         return len(self.noise) == 1
 
+    @property
+    def _layers(self) -> tuple[Layer, ...]:
+        return (self.ridges, self.block) if self.ridges else (self.block,)
+
     def summit_near(self, positions: Floats) -> tuple[Summit, Summit]:
         """Laplace's approximation at the middle of these positions, and at the optimum that leads to."""
         places = positions[:, self.hyperparameters]
         start = self.laplace(np.median(places, axis=0), places.std(axis=0))
-        (place,), (height,) = self.climb(start.place[None], start.covariance)
+        (place,), (height,), _ = self.climb(start.place[None], start.covariance)
         if start.distances(place[None])[0] < 1:
             return start, Summit(place, height, start.covariance)
         return start, self.laplace(place, np.sqrt(np.diag(start.covariance)))
@@ -83,7 +91,7 @@ class Marginal(NamedTuple):
         count, dim = self.noise.shape
         rows = np.tile(self.noise, (len(places), 1))
         rows[:, self.hyperparameters] = places.repeat(count, axis=0)
-        heights, gradients = self.evaluate(rows, Map(dim, (self.block,)))
+        heights, gradients = self.evaluate(rows, Map(dim, self._layers))
         entropy = (self.noise[0] @ self.noise[0] + len(self.block.plan.latents) * math.log(2 * math.pi)) / 2
         gradients = gradients[:, self.hyperparameters].reshape(len(places), count, -1)
         return heights.reshape(-1, count).mean(axis=1) + entropy, gradients.mean(axis=1)
@@ -100,9 +108,13 @@ class Marginal(NamedTuple):
         return Summit(place, height, roots @ roots.T)
 
     def climb(
-        self, starts: Floats, covariance: Floats, is_needless: Callable[[Floats], Flags] | None = None
-    ) -> tuple[Floats, Floats]:
-        """BFGS from every row at once, in short moves. Returns the ends and their heights.
+        self,
+        starts: Floats,
+        covariance: Floats,
+        is_needless: Callable[[Floats], Flags] | None = None,
+        enough: float = _ENOUGH,
+    ) -> tuple[Floats, Floats, Floats]:
+        """BFGS from every row at once, in short moves. Returns the ends, their heights and their gradients.
 
         A path is given up, with a height of NaN, once `is_needless` says so of its place.
         """
@@ -117,7 +129,7 @@ class Marginal(NamedTuple):
             moves *= np.minimum(reaches[going] / lengths, 1)[:, None]
             rises = np.einsum("ni,ni->n", moves, gradients[going]) + 0 * heights[going]
             # On a slope the covariance of the start may be far too narrow, which only a step can show.
-            keep = (rises > _ENOUGH) | ((rises > 0) & (inverses[going] == covariance).all(axis=(1, 2)))
+            keep = (rises > enough) | ((rises > 0) & (inverses[going] == covariance).all(axis=(1, 2)))
             going, moves, lengths = going[keep], moves[keep], np.minimum(lengths, reaches[going])[keep]
             if not len(going):
                 break
@@ -127,7 +139,7 @@ class Marginal(NamedTuple):
             reaches[going] = np.where(rose, np.minimum(2 * reaches[going], _LONGEST_MOVE), _RETREAT * lengths)
             places[going[rose]] += moves[rose]
             heights[going[rose]], gradients[going[rose]] = reached[rose], slopes[rose]
-        return places, heights
+        return places, heights, gradients
 
     def map_at(self, summit: Summit) -> Map:
         """The block, around Laplace's approximation."""
@@ -137,7 +149,7 @@ class Marginal(NamedTuple):
         kept = np.abs(np.log(variances)) > 2 * _LEAST_STRETCH
         basis = np.zeros((np.count_nonzero(kept), dim))
         centre[chosen], scale[chosen], basis[:, chosen] = summit.place, spreads, axes.T[kept]
-        return map_of(Affine(centre, scale, basis, np.sqrt(variances[kept])), self.block)
+        return map_of(Affine(centre, scale, basis, np.sqrt(variances[kept])), *self._layers)
 
 
 def _updated(inverses: Floats, moves: Floats, falls: Floats) -> Floats:

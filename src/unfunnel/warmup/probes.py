@@ -23,6 +23,10 @@ class Evaluate(NamedTuple):
     positions: Floats
     map: Map | None = None
 
+    @property
+    def gradients(self) -> int:
+        return len(self.positions)
+
     def run(self, density: Density, signals: Integers) -> tuple[Floats, Floats]:
         rows = np.array(self.positions, np.float64, order="C")
         map = self.map or Map(rows.shape[1], ())

@@ -81,7 +81,9 @@ def _structure_note(map: Map, search: BlockSearch[Block]) -> str:
     if block := map.layer(Block):
         latents = len(block.plan.latents)
         basis = " in an eigenbasis" if len(block.plan.rotation.coordinates) else ""
-        how = "once, but for its diagonal blocks" if block.is_frozen else "at each step"
+        how = (
+            "once, and updates only each group's own part at each step" if block.is_frozen else "at each step"
+        )
         return (
             f"The sampler found {counted(map.dim - latents, 'hyperparameter')} and "
             f"{counted(latents, 'latent coordinate')}. It factorised their precision{basis} {how}."

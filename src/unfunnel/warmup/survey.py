@@ -14,29 +14,29 @@ from unfunnel.arrays import Floats
 from unfunnel.maps.block.layer import Block
 from unfunnel.maps.block.search import BlockSearch
 from unfunnel.maps.map import Map, map_of
+from unfunnel.maps.ridges import Ridges
 from unfunnel.maps.sample import Sample
 from unfunnel.structure.probing import widths_at
-from unfunnel.warmup.choice import Candidate, Chooser, assess
+from unfunnel.warmup.choice import Candidate, Chooser, assess, usable
 from unfunnel.warmup.ensemble import Ensemble
 from unfunnel.warmup.health import log_density_noise
 from unfunnel.warmup.marginal import Marginal, Summit
 from unfunnel.warmup.optimise import Site
+from unfunnel.warmup.tracing import with_ridges
 
 #: The pairs of opposite points that place a reading.
 PAIRS = 8
 _MOST_ROUNDS = 16
 # The shares of a step that are tried where all of it overshoots, and last none of it.
 _SHARES: Floats = np.append(0.5 ** np.arange(1, 7), 0.0)
-# What is left of the spread of points that gave a wild reading.
-_DRAWN_IN = 0.3
+# The widths at which a map's draws are tried, and how many times too far their log density may fall.
+_WIDTHS, _WILD = (1.0, 0.3, 0.1), 2
 # Where the gradient is this close to linear around the optimum, the posterior is normal.
 _LINEAR = 1e-14
 # A round is the last if it gained less than 1 in log mass, and this much more for each coordinate.
 _GAIN_A_COORDINATE = 0.002
 # A frozen factor holds for a move of the hyperparameters up to this squared distance, in standard deviations.
 _FAR_MOVE = 100
-# Chains are started under a map whose divergence is under this, and this much for each coordinate.
-_USABLE, _USABLE_SHARE = 5.0, 0.15
 
 
 class Hints(NamedTuple):
@@ -74,14 +74,18 @@ class Survey:
             sample = self._points_around(ensemble.glance(hurried=chooser.effort.is_large))
         if sample is None or (reading := self._settled(sample)) is None:
             return None
-        maps = [marginal.map_at(reading.summit) for marginal in reading.marginals]
-        if hints.map and np.array_equal(hints.hyperparameters, reading.marginals[0].hyperparameters):
-            maps = [map_of(*hints.map.layers, map.layers[-1]) for map in maps]
+        marginals, summit = reading
+        if hints.map and np.array_equal(hints.hyperparameters, marginals[0].hyperparameters):
+            maps = [map_of(*hints.map.layers, each.block) for each in marginals]
+        else:
+            ridges = with_ridges(marginals[0], summit).ridges
+            maps = [each._replace(ridges=ridges).map_at(summit) for each in marginals]
+        chooser.ridges = maps[0].layer(Ridges)
         # The chains begin at draws of their own, which also judge the factors.
         noise = ensemble.normal_draws(len(self._noise))
         draws = [ensemble.visit(map.unwhiten(noise)) for map in maps]
         best = chooser.best_of(assess(map, each.sample) for map, each in zip(maps, draws, strict=True))
-        is_usable = best.residuals < _USABLE + _USABLE_SHARE * self._dim
+        is_usable = best.residuals < usable(self._dim)
         starts = draws[maps.index(best.map)].of(is_usable)
         best = best._replace(residuals=best.residuals[is_usable])
         is_sound = is_usable.sum() >= PAIRS and ensemble.begin_at(best.map, starts, best.divergence)
@@ -121,16 +125,29 @@ class Survey:
             is_exact = marginals[0].is_exact and not (
                 structure.quadratic.tabulated or (was_first and layers[1:])
             )
-            if is_exact or not (is_far or has_moved) or gain < 1 + _GAIN_A_COORDINATE * self._dim:
+            if (
+                (is_exact and not has_moved)
+                or not (is_far or has_moved)
+                or gain < 1 + _GAIN_A_COORDINATE * self._dim
+            ):
                 break
-            draws = self.ensemble.visit(marginals[0].map_at(summit).unwhiten(self._noise))
-            is_sound = np.isfinite(draws.log_densities).reshape(2, PAIRS).all(axis=0)
-            if 2 * is_sound.sum() < PAIRS:
+            if not (drawn := self._draws_of(marginals[0].map_at(summit))):
                 break
-            sample = draws.of(np.tile(is_sound, 2)).sample
+            sample = drawn
             if layers[0].is_frozen and has_moved:
                 sample = self._rescaled(marginals[0], sample)
         return best
+
+    def _draws_of(self, map: Map) -> Sample | None:
+        """Pairs of opposite draws. They are drawn in where the map is far too wide, since a few wild points
+        would decide the next reading."""
+        for width in _WIDTHS:
+            visited = self.ensemble.visit(map.unwhiten(np.vstack([width * self._noise, np.zeros(self._dim)])))
+            drops = visited.log_densities[-1] - visited.log_densities[:-1].reshape(2, PAIRS).mean(axis=0)
+            is_sound = np.tile(drops < _WILD * (self._dim + log_density_noise(self._dim)), 2)
+            if is_sound.sum() >= PAIRS:
+                return visited.of(np.flatnonzero(is_sound)).sample
+        return None
 
     def _part_of_the_way(self, block: Block, sample: Sample) -> Sample | None:
         """The points moved towards the block's mean, where Newton's step all the way would overshoot."""
@@ -147,10 +164,7 @@ class Survey:
         if whole > half - noise:
             return None
         if not (found := heights(_SHARES))[:-1].max() > found[-1] + noise:
-            # No share helps where a few wild points gave the reading, so they are drawn in.
-            centre, is_wild = sample.positions.mean(axis=0), whole < found[-1] - self._dim
-            nearer = centre + _DRAWN_IN * (sample.positions - centre)
-            return self.ensemble.visit(nearer).sample if is_wild else None
+            return None
         return self.ensemble.visit(block.unwhiten(points + _SHARES[found.argmax()] * step)).sample
 
     def _rescaled(self, marginal: Marginal, sample: Sample) -> Sample:

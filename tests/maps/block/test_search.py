@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import unfunnel as uf
+from unfunnel.maps.block.assembly import assemble, concave
 from unfunnel.maps.block.layer import Block
 from unfunnel.maps.block.search import BlockSearch
 from unfunnel.maps.layer import Problem
@@ -249,3 +250,44 @@ def test_the_scale_that_a_series_gives_its_mean_is_named_and_no_term_is_called_r
     fit = uf.sample(model, seed=seed, progress=False)
     assert "`phi` sets the scale of `mu`" in findings(fit, "block")
     assert "redundant" not in findings(fit, "unidentified")
+
+
+def test_the_later_columns_of_an_exact_process_are_children_of_its_scale_too(tmp_path, seed):
+    """At a length scale of 1 only the jitter is left of them, which no neck stills."""
+    model = model_of(
+        "real<lower=0> s; real<lower=0> l; vector[12] z;",
+        """matrix[12, 12] K = add_diag(gp_exp_quad_cov(linspaced_array(12, 0, 1), s, l), 1e-12);
+        s ~ normal(0, 2); l ~ lognormal(-2.3, 0.2); z ~ std_normal();
+        y ~ normal((cholesky_decompose(K) * z)[g], 1);""",
+        tmp_path,
+    )
+    search, probe, rng = (
+        BlockSearch(Block.if_cheap, Reader(np.r_[1, 1, [20] * 12])),
+        probe_of(model),
+        np.random.default_rng(seed),
+    )
+    middle = -2.3 * (np.arange(14) == 1)
+    points = middle + rng.normal(0, 0.2, (40, 14))
+    with np.errstate(all="ignore"):
+        block = search.layers(probe, Sample(points, probe(points)), np.inf)[0]
+    assert len(search.reader.last.centring.children) == 12
+    points = block.unwhiten(middle + rng.normal(0, 0.2, (20, 14)))
+    inner, gradients, _ = block.whiten(points, probe(points))
+    assert np.abs(inner + gradients)[:, 2:].max() < 0.1
+
+
+def test_a_product_of_latent_coordinates_gets_a_precision_that_is_positive(tmp_path, seed):
+    model = model_of(
+        "real<lower=0> s; vector[12] u; vector[12] v;",
+        "s ~ normal(0, 1); u ~ normal(0, s); v ~ std_normal(); y ~ normal(u[g] .* v[g], 0.5);",
+        tmp_path,
+    )
+    reader, probe = Reader(known=[0]), probe_of(model)
+    points = np.random.default_rng(seed).normal(0, 0.05, (40, model.dim))
+    with np.errstate(all="ignore"):
+        structure = reader.read(probe, points, probe(points), np.inf, True)
+    plain, mended = (
+        np.linalg.eigvalsh(each.matrix(each.plan.terms).toarray()).min()
+        for each in (assemble(structure), concave(structure))
+    )
+    assert plain < 0 < mended

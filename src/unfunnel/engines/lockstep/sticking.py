@@ -20,14 +20,14 @@ def sticking_notes(stats: Mapping[str, NDArray[Any]], lag: float) -> list[tuple[
     stuck = np.flatnonzero(diverging.sum(axis=1) >= max(_LEAST_FAILURES, diverging.shape[1] / 2))
     if len(stuck):
         text = (
-            f"In {chains_listed(stuck)}, most orbits failed even with the shortest steps, so the draws may "
-            "miss mass in the region where that happened. Give a longer `warmup`, or use the native engine, "
-            "which refines further."
+            f"In {chains_listed(stuck)}, most trajectories failed even with the shortest steps, so the "
+            "draws may miss mass in the region where that happened. Give a longer `warmup`, or use the "
+            "native engine, which refines further."
         )
         notes.append(("stuck", text))
     if lag >= _LAGGING and refined.any():
         text = (
-            f"{refined.mean():.1%} of the orbits had to be taken again with shorter steps, and "
+            f"{refined.mean():.1%} of the trajectories had to be taken again with shorter steps, and "
             f"{refined.mean(axis=1).max():.0%} in the worst chain. Waiting for the slowest made the run "
             f"{lag:.1f} times as long. That adds no bias. The native engine does not wait."
         )

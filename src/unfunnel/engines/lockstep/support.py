@@ -12,7 +12,7 @@ from unfunnel.models.contract import Model
 _STARTS = 8
 
 _UNSUPPORTED = {
-    "method": "it takes timed orbits only, since NUTS would make every chain wait for the longest tree",
+    "method": "its trajectories have a set length, since NUTS would make every chain wait for the longest",
     "cores": "JAX spreads the chains over its own devices and threads",
     "executor": "its chains run on the devices of this process",
     "store": "it keeps no checkpoints",

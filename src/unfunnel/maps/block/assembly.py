@@ -1,20 +1,27 @@
 """Put a structure's centring and stand-in together, as the terms of `H = Bᵀ P B + D` and of its sides."""
 
+import warnings
 from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
+from scipy.sparse.linalg import lobpcg
 
 from unfunnel.arrays import Floats, Integers
 from unfunnel.maps.block.plan import CONSTRAINT, MEAN, BlockPlan, Couplings, Rotation, terms_of
 from unfunnel.structure.centring import Centring
 from unfunnel.structure.polynomials import node_of
-from unfunnel.structure.quadratic import Quadratic
+from unfunnel.structure.quadratic import Quadratic, loaded
 from unfunnel.structure.reading import Structure
 from unfunnel.structure.sparsity import symmetric
 from unfunnel.structure.tape import Tape
+
+# The precision must stay positive under this share of its prior, which is scales of twice their typical size.
+_WEAKEST_PRIOR = 0.25
+# These find the least eigenvalue of a matrix with a unit diagonal to about a hundredth.
+_ITERATIONS = 30
 
 
 class Precision(NamedTuple):
@@ -42,6 +49,31 @@ class Precision(NamedTuple):
         )
         totals = np.bincount(own["row"], np.abs(marks), len(self.centre)).astype(np.float32)
         return np.unique(np.append(totals, 0), return_inverse=True)[1][:-1]
+
+
+def concave(structure: Structure) -> Precision:
+    """The precision, with the least loading of the likelihood's diagonal that keeps it positive.
+
+    A product of latent coordinates is not concave. Any more loading would pin the directions that the data
+    leave free, such as an intercept against the mean of its groups.
+    """
+    precision = assemble(structure)
+    terms, size = precision.plan.terms, len(precision.centre)
+    whole, data = precision.matrix(terms), precision.matrix(terms[terms["node"] == precision.main])
+    if structure.is_normal or size < 2:
+        return precision
+    sizes = np.abs(data.diagonal()) + np.abs((whole - data).diagonal())
+    scales = sparse.diags_array(np.nan_to_num(sizes**-0.5, posinf=0.0))
+    weak = scales @ (data + _WEAKEST_PRIOR * (whole - data)) @ scales
+    if not np.isfinite(weak.data).all():
+        return precision
+    with warnings.catch_warnings(action="ignore"):  # that it has not converged
+        (least,), _ = lobpcg(weak, np.cos(np.arange(size) ** 2)[:, None], largest=False, maxiter=_ITERATIONS)
+    if least >= 0:
+        return precision
+    quadratic, loads = structure.quadratic, np.zeros(len(structure.typical))
+    loads[quadratic.latents] = -least * sizes / precision.values[precision.main]
+    return assemble(structure._replace(quadratic=loaded(quadratic, loads)))
 
 
 def assemble(structure: Structure) -> Precision:

@@ -7,23 +7,18 @@ from typing import Generic, Protocol, TypeVar
 
 import numpy as np
 
-from unfunnel.arrays import Floats
-from unfunnel.kernel.transform import Whitened
-from unfunnel.maps.block.assembly import Precision, assemble, reordered
+from unfunnel.maps.block.assembly import Precision, concave, reordered
 from unfunnel.maps.block.cholesky import MOST_WORK, elimination_order
 from unfunnel.maps.block.eigenbasis import in_eigenbases
 from unfunnel.maps.block.frozen import frozen_plan
 from unfunnel.maps.block.plan import BlockPlan
 from unfunnel.maps.sample import Sample
 from unfunnel.structure.probing import NoStructure, Probe
-from unfunnel.structure.quadratic import loaded
 from unfunnel.structure.reading import Reader, Structure
 
-# The draws that place the probes, and those that compare two loadings.
-_ROWS, _TRIAL_ROWS = 200, 30
-# A stand-in's diagonal is tried larger by the first share, and if that helps, by the others.
-_LOADINGS = 0.1, 0.01, 1.0
-# That is only where the misfit is over this for each latent coordinate.
+# The draws that place the probes.
+_ROWS = 200
+# A map that leaves more than this for each coordinate may have missed a hyperparameter.
 _POOR_SHARE = 0.02
 # A search that was of no use is made again only with this many times the draws.
 _MORE_DRAWS = 4
@@ -42,7 +37,6 @@ class Built(Protocol):
     def cost(self) -> float: ...
     @property
     def avoidable_cost(self) -> float: ...
-    def whiten(self, positions: Floats, gradients: Floats) -> Whitened: ...
 
 
 Kind = TypeVar("Kind", bound=Built)
@@ -67,10 +61,13 @@ class BlockSearch(Generic[Kind]):
         if (n_rows := len(sample.positions)) < self._least_rows or sample.dim < 2:
             return []
         before = self.reader.last
+        # Where a likelihood is not normal, a split can always find one more coordinate, and then all is read
+        # again.
+        split &= not before or before.is_normal or to_beat > _POOR_SHARE * sample.dim
         try:
             structure = self.reader.read(probe, *_some(sample, _ROWS), to_beat, split)
             if not (before and self._is_exact_for(before, structure)):
-                self.found = self._best_loaded(structure, _some(sample, _TRIAL_ROWS))
+                self.found = list(self._ladder(concave(structure)))
             if not self.found:
                 raise NoStructure(
                     "the precision of its latent coordinates is too large to hold, or is not positive"
@@ -86,22 +83,6 @@ class BlockSearch(Generic[Kind]):
             before.is_normal and now.is_normal and before.quadratic.curvatures is now.quadratic.curvatures
         )
         return is_same and len(self.found) == 1 and not len(self.found[0].plan.couplings.rows)
-
-    def _best_loaded(self, structure: Structure, sample: Sample) -> list[Kind]:
-        def trial(share: float) -> tuple[list[Kind], float]:
-            layers = list(
-                self._ladder(assemble(structure._replace(quadratic=loaded(structure.quadratic, share))))
-            )
-            return layers, np.inf if not layers else 0.0 if structure.is_normal else _misfit(
-                layers[0], sample
-            )
-
-        trials = [trial(0.0)]
-        for share in _LOADINGS if trials[0][1] > _POOR_SHARE * sample.dim else ():
-            trials.append(trial(share))
-            if trials[1][1] >= trials[0][1] < np.inf:
-                break
-        return min(trials, key=lambda each: each[1])[0]
 
     def _ladder(self, precision: Precision) -> Iterator[Kind]:
         """Afresh, frozen, and frozen without fill: each where the one before is missing or is slow."""
@@ -129,12 +110,3 @@ def _afresh(precision: Precision) -> BlockPlan | None:
 
 def _some(sample: Sample, count: int) -> Sample:
     return sample.rows(np.unique(np.linspace(0, len(sample.positions) - 1, count).astype(int)))
-
-
-def _misfit(layer: Built, sample: Sample) -> float:
-    """The Fisher divergence of the latent coordinates, under their best centres and scales."""
-    positions, gradients = (each[:, layer.plan.latents] for each in layer.whiten(*sample)[:2])
-    covariances = (positions * (gradients - gradients.mean(axis=0))).mean(axis=0)
-    return float(
-        np.nan_to_num(2 * (positions.std(axis=0) * gradients.std(axis=0) + covariances).sum(), nan=np.inf)
-    )

@@ -18,7 +18,7 @@ from unfunnel.maps.shapes.fit import fit_shapes
 _CURVE_COST = 40
 
 
-class _Tables(NamedTuple):
+class _ShapeTables(NamedTuple):
     """`slopes` and `drifts` are left by a pass: each curve's slope, and the slope of its logarithm."""
 
     coordinate: Integers
@@ -32,7 +32,7 @@ class _Tables(NamedTuple):
 
 
 @hot
-def _transform(tables: _Tables, values: Floats, inverse: bool) -> float:
+def _transform(tables: _ShapeTables, values: Floats, inverse: bool) -> float:
     log_jacobian = 0.0
     for index in range(len(tables.coordinate)):
         i, skew = tables.coordinate[index], tables.skew[index]
@@ -48,7 +48,7 @@ def _transform(tables: _Tables, values: Floats, inverse: bool) -> float:
 
 
 @hot
-def _pull_back(tables: _Tables, gradient: Floats) -> None:
+def _pull_back(tables: _ShapeTables, gradient: Floats) -> None:
     for index in range(len(tables.coordinate)):
         i = tables.coordinate[index]
         gradient[i] = gradient[i] * tables.slopes[index] + tables.drifts[index]
@@ -83,7 +83,7 @@ class Shapes(Layer):
 
     def code(self) -> Code:
         arrays = [np.ascontiguousarray(array) for array in vars(self).values()]
-        return Code(_transform, _pull_back, _Tables(*arrays, *np.ones((2, len(self.skew)))))
+        return Code(_transform, _pull_back, _ShapeTables(*arrays, *np.ones((2, len(self.skew)))))
 
     @property
     def log_scale(self) -> float:

@@ -40,7 +40,7 @@ def summits_of(
     known = [marginal.laplace(centre, spreads)]
     # The draws' spread is a safer guess than the curvature at a point that is no optimum.
     home = Summit(centre, known[0].height, np.diag(spreads**2))
-    places, heights = marginal.climb(
+    places, heights, _ = marginal.climb(
         _starts(draws, ceilings, thorough, rng),
         np.diag(np.maximum(spreads, _REACH / 10) ** 2),
         lambda rows: _is_near(known[0], rows) & _is_near(home, rows),
