@@ -28,11 +28,11 @@ def with_a_stuck_chain(rng, **attrs):
 @pytest.mark.parametrize(
     ("audience", "words"),
     [
-        (Audience(), ["Chain 0 never", "`b[2]` is", "`warmup` and `draws`", "with `init`"]),
-        (Audience("pm.sample"), ["Chain 0 never", "`tune` and `draws`", "with `initvals`"]),
-        (Audience("command"), ["Chain 1 never", "`--warmup` and `--draws`", "with `--init`"]),
-        (Audience("r"), ["Chain 1 never", "`b[2]` is", "`warmup` and `draws`"]),
-        (BRMS, ["Chain 1 never", "`b_age` is", "`warmup` and `iter`"]),
+        (Audience(), ["Chain 0 never", "`b[2]` is", "Raise `draws`", "with `init`"]),
+        (Audience("pm.sample"), ["Chain 0 never", "Raise `draws`", "with `initvals`"]),
+        (Audience("command"), ["Chain 1 never", "Raise `--draws`", "with `--init`"]),
+        (Audience("r"), ["Chain 1 never", "`b[2]` is", "Raise `draws`"]),
+        (BRMS, ["Chain 1 never", "`b_age` is", "Raise `iter`"]),
     ],
 )
 def test_chains_names_and_keywords_are_the_users(rng, audience, words):

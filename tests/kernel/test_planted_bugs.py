@@ -8,7 +8,7 @@ import pytest
 from invariance import assert_invariant
 from kernel import bugs
 from kernel.harness import ORBITS, REFINED, half_normal, move
-from maps.examples import curve_map, full_map
+from maps.examples import curve_map, full_map, ridge_map
 from numpy.testing import assert_allclose, assert_array_equal
 
 from unfunnel import targets
@@ -27,6 +27,7 @@ CASES = [
     (bugs.signed_energy_test, targets.normal([0.5]), _SHALLOW["timed"], 2.5, None, 4000),
     (bugs.proposal_after_a_failed_step, half_normal(), ORBITS["timed"], 0.4, None, 500),
     (bugs.dropped_log_jacobian, targets.hyperbolic(1), _SHALLOW["mix"], 1.0, curve_map(0.0, 0.5), 2500),
+    (bugs.dropped_log_jacobian, targets.normal([1]), _SHALLOW["mix"], 1.0, ridge_map(), 1500),
 ]
 
 

@@ -68,6 +68,13 @@ def curve_map(skew, tail):
     return map_of(Affine.identity(1), shapes)
 
 
+def ridge_map():
+    """One coordinate, through a ridge that stretches it on one side."""
+    controls = 0.5 * np.maximum(np.arange(CONTROLS) - 17.0, 0)
+    ridge = Ridges(np.array([0]), np.array([[4.0]]), np.array([17.0]), controls[None, None])
+    return map_of(Affine.identity(1), ridge)
+
+
 @st.composite
 def maps(draw):
     dim = draw(st.integers(1, 6))

@@ -4,17 +4,14 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from invariance import assert_invariant
-from kernel.harness import ORBITS, move
 from maps.examples import random_ridges
 from numpy.testing import assert_allclose
 from scipy.interpolate import BSpline
 
-import unfunnel as uf
 from unfunnel.errors import InputError
 from unfunnel.maps.affine import Affine
 from unfunnel.maps.map import map_of, read_map
-from unfunnel.maps.ridges import CONTROLS, Ridges
+from unfunnel.maps.ridges import CONTROLS
 
 
 def slow_forward(layer, point):
@@ -42,18 +39,3 @@ def test_a_stored_ridge_that_folds_back_is_refused():
     folded = map_of(Affine.identity(5), replace(layer, controls=30 * layer.controls))
     with pytest.raises(InputError, match="ridge_controls"):
         read_map({name: array for name, (_, array) in folded.stored().items()})
-
-
-def test_the_invariance_test_sees_a_log_jacobian_that_is_left_out(monkeypatch):
-    """The planted bug hands the kernel flat heights, which is all that the log Jacobian is made of."""
-    target, layer = uf.targets.hyperbolic(7), random_ridges(0, 7)
-    start = target.exact_draws(np.random.default_rng(0), 4000)
-    layer.linked()
-    wrong, right = replace(layer), layer.whiten
-    monkeypatch.setattr(Ridges, "_heights", np.zeros((3, CONTROLS)))
-    monkeypatch.setattr(
-        Ridges, "whiten", lambda _, *rows: right(*rows)._replace(log_jacobians=np.zeros(len(rows[0])))
-    )
-    end, _ = move(target, start, ORBITS["mix"], 1.0, 3, map_of(Affine.identity(7), wrong))
-    with pytest.raises(AssertionError, match="drifted"):
-        assert_invariant(start, end)

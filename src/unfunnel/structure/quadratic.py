@@ -153,7 +153,8 @@ def find_quadratic(
     if len(again):
         colouring = coloured(rows[again], columns[again], len(latents))
         # An entry holds few of the products, so few points tell those apart. A table needs its whole grid.
-        some = len(points) if spans else min(design_size(held[:, again].sum(axis=0).max()), len(points))
+        most_held = int(held[:, again].sum(axis=0).max())
+        some = len(points) if spans else min(design_size(most_held), len(points))
         if some * colouring.n_colours > _AVERAGING_PROBES:
             # A prior touches every row of a dense likelihood, and has few entries of its own.
             there, ratio = (

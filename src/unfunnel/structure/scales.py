@@ -64,7 +64,7 @@ def find_scales(
         return base
 
     scales: dict[int, Integers] = {}
-    found = without_correlations(probe, origin, found)
+    found = without_correlations(probe, at_origin, found)
     base = base_for(found)
     # A suspect that fails may be a child itself, which spoils the test of its own scale until it is at zero.
     for _ in range(2 if found else 0):
@@ -126,13 +126,19 @@ def children_of(
     return gradients[0], {suspect: children for suspect, children in found.items() if len(children)}
 
 
-def without_correlations(probe: Probe, origin: Floats, found: dict[int, Integers]) -> dict[int, Integers]:
-    """A correlation stills a row of its Cholesky factor too, but alike to both sides of zero."""
+def without_correlations(probe: Probe, middle: Floats, found: dict[int, Integers]) -> dict[int, Integers]:
+    """A correlation stills a row of its Cholesky factor too, but alike to both sides of zero.
+
+    Any other gradient that it stills is one that it mixes with that row, by as much to each side. `middle`
+    is the gradient at the origin.
+    """
+    origin = np.zeros(len(middle))
     above, below = (probe(moved(origin, list(found), side)) for side in (_SCALE_MOVE, -_SCALE_MOVE))
+    is_even, is_odd = np.isclose(above, below, atol=0), np.isclose(above + below, 2 * middle, atol=0)
     return {
         suspect: children
-        for (suspect, children), first, second in zip(found.items(), above, below, strict=True)
-        if np.isclose(first[children], second[children], atol=0).mean() < 1 / 2
+        for (suspect, children), even, odd in zip(found.items(), is_even, is_odd, strict=True)
+        if even[children].mean() < 1 / 2 or not (even | odd)[children].all()
     }
 
 

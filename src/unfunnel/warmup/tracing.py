@@ -76,6 +76,9 @@ def _ridge(marginal: Marginal, summit: Summit, lead: Floats) -> Ridges | None:
     beyond = -_END / slopes[[0, -1]]
     along, heights = np.r_[along[0] + beyond[0], along, along[-1] + beyond[1]], np.pad(heights, 1, "edge")
     heights[[0, -1]] -= _END
+    # So far from the mass that a tail is lost in round-off, there is nothing to follow.
+    if not (np.diff(along) > 0).all():
+        return None
     fine = np.interp(np.arange(_CELLS * (len(along) - 1) + 1), _CELLS * np.arange(len(along)), along)
     logs = CubicHermiteSpline(along, heights, np.pad(slopes, 1, "edge"))((fine[1:] + fine[:-1]) / 2)
     masses = np.cumsum(np.exp(logs - logs.max()) * np.diff(fine))

@@ -276,14 +276,14 @@ def test_the_later_columns_of_an_exact_process_are_children_of_its_scale_too(tmp
     assert np.abs(inner + gradients)[:, 2:].max() < 0.1
 
 
-def test_a_product_of_latent_coordinates_gets_a_precision_that_is_positive(tmp_path, seed):
+def test_a_likelihood_that_is_not_concave_gets_a_precision_that_is_positive(tmp_path, seed):
     model = model_of(
-        "real<lower=0> s; vector[12] u; vector[12] v;",
-        "s ~ normal(0, 1); u ~ normal(0, s); v ~ std_normal(); y ~ normal(u[g] .* v[g], 0.5);",
+        "real<lower=0> s; vector[N] u;",
+        "s ~ normal(0, 1); u ~ normal(0, s); target += -4 * cos(u - y);",
         tmp_path,
     )
     reader, probe = Reader(known=[0]), probe_of(model)
-    points = np.random.default_rng(seed).normal(0, 0.05, (40, model.dim))
+    points = np.random.default_rng(seed).normal(0, 0.5, (40, model.dim))
     with np.errstate(all="ignore"):
         structure = reader.read(probe, points, probe(points), np.inf, True)
     plain, mended = (
