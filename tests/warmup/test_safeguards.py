@@ -8,10 +8,8 @@ from warmup.judging import QUIET, assert_quantiles, findings
 import unfunnel as uf
 from unfunnel.engines.workers import new_signals
 from unfunnel.kernel.chain import state_of
-from unfunnel.maps.affine import Affine
-from unfunnel.maps.map import diagonal_map, map_of
-from unfunnel.store.thinned import thinned_sample
-from unfunnel.warmup.choice import Candidate, Chooser, assess
+from unfunnel.maps.map import diagonal_map
+from unfunnel.warmup.choice import Candidate, Chooser
 from unfunnel.warmup.optimise import Optimise, Site
 
 pytestmark = QUIET
@@ -90,14 +88,3 @@ def test_a_map_that_is_not_finite_is_dropped(scale, monkeypatch, seed):
     fit = uf.sample(uf.targets.normal([1, 100]), seed=seed)
     assert offers
     assert_quantiles(fit["posterior"]["x"][..., 1], stats.norm(0, 100).ppf, least_ess=1000)
-
-
-def test_a_learned_map_that_mixes_badly_gives_way_to_a_diagonal_one(monkeypatch, seed):
-    """Every refit is made to offer a map that squeezes one direction a thousandfold."""
-    direction = np.full((1, 4), 0.5)
-    bad = map_of(Affine(np.zeros(4), np.ones(4), direction, np.r_[1e-3]))
-    monkeypatch.setattr(Chooser, "challenger", lambda _, split, *rest: assess(bad, split.held_out))
-    monkeypatch.setattr(Chooser, "beats", lambda *arguments: True)
-    fit = uf.sample(uf.targets.normal(np.ones(4)), seed=seed)
-    assert not len(thinned_sample(fit).map.layer(Affine).stretch)
-    assert_quantiles(fit["posterior"]["x"].sum(axis=-1), stats.norm(0, 2).ppf, least_ess=500)

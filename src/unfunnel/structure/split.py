@@ -60,7 +60,11 @@ def find_split(
     others off the ridge that they share with it.
     """
     tightness = (offsets.std(axis=0) / widths) ** 2
-    held, present, idle = list(known), misfits(known), 0
+    present = misfits(known)
+    # Points that did not show that ridge may have put an intercept among those that are known.
+    if known and (free := misfits([])).sum() < present.sum():
+        known, present = [], free
+    held, idle = list(known), 0
     while (
         len(held) < _MOST_HYPERPARAMETERS
         and idle < _PATIENCE

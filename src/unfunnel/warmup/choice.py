@@ -6,12 +6,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from unfunnel.arrays import Floats, Integers
+from unfunnel.arrays import Floats
 from unfunnel.maps.affine import Affine
 from unfunnel.maps.block.layer import Block
 from unfunnel.maps.directions import directions
-from unfunnel.maps.funnels.layer import Funnels
-from unfunnel.maps.layer import KINDS, Layer, Problem, places_in
+from unfunnel.maps.layer import KINDS, Layer, Problem
 from unfunnel.maps.map import Map, map_of
 from unfunnel.maps.ridges import Ridges
 from unfunnel.maps.sample import Sample, scale_sample
@@ -100,8 +99,6 @@ class Chooser:
                 enough = max(_SMALL, _POOR_SHARE * present.dim)
             if best.divergence > enough:
                 best = self.best_of(refit.searched(kind, best), best)
-        if best.divergence > NEGLIGIBLE and not best.map.layer(Ridges):
-            best = self.best_of(refit.bent_inside(best, search), best)
         return best
 
     def best_of(self, candidates: Iterable[Candidate], best: Candidate | None = None) -> Candidate:
@@ -164,25 +161,6 @@ class _Refit(NamedTuple):
             return best
         return self.chooser.best_of([best], self.best(self._unsearched, through, (layer,)))
 
-    def bent_inside(self, best: Candidate, search: bool) -> Iterator[Candidate]:
-        """The best map's block around funnels among its hyperparameters: the present ones, and with `search`
-        new."""
-        block, dim = best.map.layer(Block), best.map.dim
-        if not (block and Funnels in self.chooser.kinds and (inside := self.inside[block])):
-            return
-        found = [self.present.layer(Funnels)] if self.present.layer(Block) else []
-        chosen = np.setdiff1d(np.arange(dim), block.plan.latents)
-        if search and len(chosen) > 1 and _part_of(best, inside.held_out, chosen) > NEGLIGIBLE:
-            draws = Sample(*(np.ascontiguousarray(part[:, chosen]) for part in inside.training))
-            within = best.map._replace(layers=tuple(each for each in best.map.layers if not each.searched))
-            problem = Problem(
-                draws, assess(within, inside.training).residuals, np.ones(len(chosen)), best.divergence
-            )
-            found += [each.resized(places_in(chosen, dim)[:-1]) for each in Funnels.fit(problem)]
-        for layer in filter(None, found):
-            if through := inside.through(layer):
-                yield self.best(self._unsearched, through, (layer, block))
-
     def searched(self, kind: type[Layer], best: Candidate) -> Iterator[Candidate]:
         """Rivals of the best map so far: one without its layer of this kind, and ones with a new layer."""
         kept, held = best.map.layer(kind), best.map.searched
@@ -220,12 +198,6 @@ class _Refit(NamedTuple):
         probe, memory = None if outer else self.chooser.probe, self.chooser.memories.setdefault(kind, {})
         tails = self.chooser.tails.training if self.chooser.tails and not outer else None
         return Problem(split.training, np.zeros(0), scales, to_beat, probe, memory, tails)
-
-
-def _part_of(candidate: Candidate, inside: Sample, coordinates: Integers) -> float:
-    """The divergence in some coordinates, on draws that have been taken through the outermost layer."""
-    positions, gradients, _ = candidate.map._replace(layers=candidate.map.layers[:-1]).whiten(*inside)
-    return divergence(Sample(positions[:, coordinates], gradients[:, coordinates]).residuals())
 
 
 def usable(dim: int) -> float:

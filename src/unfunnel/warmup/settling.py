@@ -7,9 +7,7 @@ import numpy as np
 
 from unfunnel.kernel.integrator import Integrator
 from unfunnel.kernel.orbit import Orbit
-from unfunnel.maps.affine import Affine
-from unfunnel.maps.directions import directions
-from unfunnel.maps.map import Map, diagonal_map, map_of
+from unfunnel.maps.map import Map, diagonal_map
 from unfunnel.maps.sample import Sample, scale_sample
 
 #: Far from the posterior a fall in energy is welcome, so these steps are never refined.
@@ -28,8 +26,6 @@ SMOOTHNESS = 0.7
 # Short rounds first, since a scale can be put right by a factor of 30 in each.
 _ROUNDS = (8, 10, 12, 14, 16, *[20] * 12)
 _FIRST_DEPTH = 3
-# Only a direction whose log stretch is beyond this is trusted from so few draws.
-_CLEAR = 0.7
 # A coordinate that proves this many times wider than was thought may be wider still.
 _FAR_WIDER = 10
 
@@ -40,17 +36,11 @@ def rounds(orbit: Orbit) -> Iterator[tuple[int, Orbit]]:
         yield count, orbit._replace(max_depth=min(orbit.max_depth, ORBIT.max_depth, _FIRST_DEPTH + turn))
 
 
-def refit(sample: Sample, before: Map, with_directions: bool) -> tuple[Map, bool]:
+def refit(sample: Sample, before: Map) -> tuple[Map, bool]:
     """One chain's next map, and whether some coordinate has proved far wider than was thought."""
     scaled = scale_sample(sample, before.scales)
-    basis, stretch = np.zeros((0, sample.dim)), np.zeros(0)
-    if with_directions:
-        # A chain that is slow to settle is often in a narrow valley, along which it must be let run.
-        basis, stretch = directions(scaled.sample)
-        clear = np.abs(np.log(stretch)) > _CLEAR
-        basis, stretch = basis[clear], stretch[clear]
     widened = bool((scaled.scale > _FAR_WIDER * before.scales).any())
-    return map_of(Affine(scaled.mean, scaled.scale, basis, stretch)), widened
+    return diagonal_map(scaled.mean, scaled.scale), widened
 
 
 def pooled(maps: Sequence[Map]) -> Map:
