@@ -36,7 +36,7 @@ def test_a_ridge_that_turns_a_corner_is_followed_down_both_arms(seed):
     """The data fix only the sum of the two variances, so either scale may be near zero."""
     y = stats.norm.ppf((np.arange(400) + 0.5) / 400)
     fit = uf.sample(uf.from_stan(code=TWO_VARIANCES, data={"N": len(y), "y": y}), seed=seed)
-    assert read_map(fit["map"]).layer(Ridges) and gradients_a_draw(fit) < 3
+    assert read_map(fit["map"]).layer(Ridges) and uf.diagnose(fit).ok
     grid = np.linspace(0, 1.4, 1401)
     tau, sigma = np.meshgrid(grid[1:] - 0.0005, grid[1:] - 0.0005, indexing="ij")
     variance = tau**2 + sigma**2
