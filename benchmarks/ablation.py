@@ -40,6 +40,7 @@ ABLATIONS = {
     "tail_probes": _set("warmup.stages.probe_tails", _nothing),
     "early_search": _set("warmup.stages._FAR_IN_ALL", math.inf),
     "lengthening": _set("warmup.orbits.lengthened", _first),
+    "plain_map_trial": _set("warmup.ensemble._POOR_COST", math.inf),
     "orbit_trial": _set("warmup.orbits.final_orbit", _first),
     "arrival": _set("warmup.history.arrival", lambda *_: 0),
     "restarts": _set("warmup.health._MOST_WEIGHED", 0),

@@ -11,4 +11,4 @@ def test_a_correlation_is_no_scale_though_one_other_gradient_vanished_with_its_r
         return np.hstack([np.zeros((len(points), 2)), 1 + scale * correlation, seconds])
 
     found = {0: np.arange(3, 50), 1: np.arange(2, 50)}
-    assert list(without_correlations(probe, np.zeros(50), found)) == [0]
+    assert list(without_correlations(probe, probe(np.zeros((1, 50)))[0], found)) == [0]

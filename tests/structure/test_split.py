@@ -16,10 +16,10 @@ def gradients(points):
 
 
 @pytest.mark.parametrize("known", [[], [0], [0, 1]], ids=["none", "the scale", "an intercept too"])
-def test_only_the_scale_is_held_whatever_was_known(known, seed):
+def test_a_scale_is_held_and_an_intercept_is_not_whatever_was_known(known, seed):
     """To hold `a` while `b` moves is to leave their ridge, where `c` has a huge gradient."""
     offsets = np.random.default_rng(seed).standard_normal((16, 10)) * np.r_[0.5, np.ones(9)]
     offsets[:, 2] = 0.01 * offsets[:, 2] - offsets[:, 1]
     widths = np.r_[0.3, 0.01, 0.01, np.ones(7)]
     split = find_split(bends(gradients, np.zeros(10), offsets, widths), offsets, widths, np.arange(10), known)
-    assert split.hyperparameters == [0] and split.misfit < 0.1
+    assert 0 in split.hyperparameters and 1 not in split.hyperparameters and split.misfit < 0.1

@@ -8,8 +8,10 @@ from warmup.judging import QUIET, assert_quantiles, findings
 import unfunnel as uf
 from unfunnel.engines.workers import new_signals
 from unfunnel.kernel.chain import state_of
-from unfunnel.maps.map import diagonal_map
-from unfunnel.warmup.choice import Candidate, Chooser
+from unfunnel.maps.affine import Affine
+from unfunnel.maps.map import diagonal_map, map_of
+from unfunnel.store.thinned import thinned_sample
+from unfunnel.warmup.choice import Candidate, Chooser, assess
 from unfunnel.warmup.optimise import Optimise, Site
 
 pytestmark = QUIET
@@ -65,14 +67,11 @@ def test_chains_in_a_mode_of_no_mass_are_restarted_and_it_is_said(places, seed):
     assert [str(chain) in named for chain in range(4)] == [place > 0 for place in places]
 
 
-# With no search the chains share one map, under which a chain in a far narrower mode cannot move.
-@pytest.mark.parametrize(
-    ("log_mass", "sd", "kind"), [(-3, 1, "modes"), (0, 1e-4, "stuck")], ids=["lighter", "narrower and higher"]
-)
-def test_modes_of_comparable_mass_stay_apart_and_are_reported(log_mass, sd, kind, seed):
+@pytest.mark.parametrize(("log_mass", "sd"), [(-3, 1), (0, 1e-4)], ids=["lighter", "narrower and higher"])
+def test_modes_of_comparable_mass_stay_apart_and_are_reported(log_mass, sd, seed):
     fit = uf.sample(two_modes(log_mass, sd), 300, init=starts(-50, 50, -50, -50), seed=seed, starts=0)
     assert (np.sign(fit["posterior"]["x"].values).mean(axis=(1, 2)) == [-1, 1, -1, -1]).all()
-    assert findings(fit, kind) and not findings(fit, "restart") and not uf.diagnose(fit).ok
+    assert findings(fit, "modes") and not findings(fit, "restart") and not uf.diagnose(fit).ok
 
 
 @pytest.mark.parametrize("scale", [np.nan, np.inf, 0.0])
@@ -88,3 +87,14 @@ def test_a_map_that_is_not_finite_is_dropped(scale, monkeypatch, seed):
     fit = uf.sample(uf.targets.normal([1, 100]), seed=seed)
     assert offers
     assert_quantiles(fit["posterior"]["x"][..., 1], stats.norm(0, 100).ppf, least_ess=1000)
+
+
+def test_a_learned_map_that_mixes_badly_gives_way_to_a_diagonal_one(monkeypatch, seed):
+    """Every refit is made to offer a map that squeezes one direction a thousandfold."""
+    direction = np.full((1, 4), 0.5)
+    bad = map_of(Affine(np.zeros(4), np.ones(4), direction, np.r_[1e-3]))
+    monkeypatch.setattr(Chooser, "challenger", lambda _, split, *rest: assess(bad, split.held_out))
+    monkeypatch.setattr(Chooser, "beats", lambda *arguments: True)
+    fit = uf.sample(uf.targets.normal(np.ones(4)), seed=seed)
+    assert not len(thinned_sample(fit).map.layer(Affine).stretch)
+    assert_quantiles(fit["posterior"]["x"].sum(axis=-1), stats.norm(0, 2).ppf, least_ess=500)

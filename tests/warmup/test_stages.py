@@ -48,7 +48,7 @@ class ExactEngine:
         self.map = map
         return True
 
-    def freeze(self, count):
+    def freeze(self, count, plain):
         self.advance(30 if count is None else count)
 
     def window_length(self, usual):

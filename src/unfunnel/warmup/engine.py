@@ -75,5 +75,8 @@ class Engine(Protocol):
     def probe(self, positions: Floats) -> Floats:
         """As `structure.probing.Probe`."""
 
-    def freeze(self, count: int | None) -> None:
-        """Fix the step and the orbit, in `count` transitions, or for None in as many as that takes."""
+    def freeze(self, count: int | None, plain: Map | None) -> None:
+        """Fix the step and the orbit, in `count` transitions, or for None in as many as that takes.
+
+        `plain` is a simpler map, to be tried if draws are dear under the present one.
+        """

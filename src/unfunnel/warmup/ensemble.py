@@ -17,7 +17,7 @@ from unfunnel.maps.layer import KINDS, Layer
 from unfunnel.maps.map import Map, diagonal_map, identity_map
 from unfunnel.models.contract import Model
 from unfunnel.warmup import orbits, settling
-from unfunnel.warmup.efficiency import measure_jumps
+from unfunnel.warmup.efficiency import Jumps, cost, measure_jumps, mixes_better
 from unfunnel.warmup.effort import effort_for
 from unfunnel.warmup.engine import STEP_POWER, Trace, scaled_window
 from unfunnel.warmup.health import is_drifting, refuse_runaway
@@ -38,6 +38,10 @@ _LONGEST_THINNED = 50
 _WINDOW_REACH, _LARGEST_GAIN = 20, 1.5
 # The transitions that fix the step, and those that also put the orbit on trial.
 _LAST_TRANSITIONS, _TRIAL_TRANSITIONS = 30, 80
+# Beyond this many gradients for each effective draw, a learned map must prove itself against a plain one.
+_POOR_COST = 60.0
+# The plain map's trees go no deeper on trial, which bounds what a lost trial costs.
+_DEEPEST_RIVAL = 8
 # A hurried optimisation ends when a step gains less than this for each coordinate.
 _HURRIED_RISE = 0.003
 # Probes are shared among up to this many jobs, each with at least this many nanoseconds of work.
@@ -204,7 +208,7 @@ class Ensemble:
     def evaluate(self, rows: Floats, map: Map | None = None) -> tuple[Floats, Floats]:
         return evaluate_in_jobs(self._runner.for_warm_up, self.model, rows, map)
 
-    def freeze(self, count: int | None) -> None:
+    def freeze(self, count: int | None, plain: Map | None) -> None:
         """A small divergence on warm-up draws is not efficiency, so in doubt a trial decides."""
         in_doubt = not self._method and (self._walled or self._divergence > FITS_WELL)
         # A large block's misfit is spread over its many coordinates, and leaves no wide tail.
@@ -213,13 +217,40 @@ class Ensemble:
             self.orbit = orbits.lengthened(self.orbit, self._divergence)
         if count is None:
             count = _TRIAL_TRANSITIONS if in_doubt else _LAST_TRANSITIONS
+        jumps = self._trial(self.orbit, count, in_doubt)
+        walled = self._walled
+        if jumps and plain and cost(jumps) > _POOR_COST and self._gives_way(plain, jumps):
+            self.orbit = orbits.REFINED_NUTS
+        elif in_doubt:
+            self.orbit = orbits.final_orbit(self.orbit, jumps)
+        self.orbit = orbits.beside_wall(self.orbit) if walled else self.orbit
+
+    def _trial(self, orbit: Orbit, count: int, measured: bool) -> Jumps | None:
         if count:
             # Half of a window's reach, so that the step that is left is steadier.
-            self._tune(self.orbit, count, _WINDOW_REACH / 2)
+            self._tune(orbit, count, _WINDOW_REACH / 2)
         self._share_step()
-        if in_doubt:
-            self.orbit = orbits.final_orbit(self.orbit, measure_jumps(self._recent) if count else None)
-        self.orbit = orbits.beside_wall(self.orbit) if self._walled else self.orbit
+        return measure_jumps(self._recent) if measured and count else None
+
+    def _gives_way(self, plain: Map, to_beat: Jumps) -> bool:
+        """Move to the plain map, with NUTS, if that mixes better for its cost.
+
+        Gradients do not see a wall, so a map that was fitted to them can be far too wide across one.
+        """
+        chains, learned = self.chains, self.map
+        if not self.adopt(plain):
+            return False
+        nuts = orbits.REFINED_NUTS._replace(integrator=self.orbit.integrator)
+        self.chains = [chain._replace(step_size=plain.dim**-0.25) for chain in self.chains]
+        self._tune(orbits.bounded(nuts, 0, []), _LAST_TRANSITIONS // 2, _WINDOW_REACH)
+        # An orbit longer than the cost to beat cannot win.
+        orbit = nuts._replace(max_depth=min(math.ceil(math.log2(cost(to_beat))), _DEEPEST_RIVAL))
+        jumps = self._trial(orbit, _LAST_TRANSITIONS, measured=True)
+        if jumps and mixes_better(jumps, to_beat):
+            return True
+        pairs = zip(chains, self.chains, strict=True)
+        self.chains, self.map = [old._replace(random_state=new.random_state) for old, new in pairs], learned
+        return False
 
     def _tune(self, orbit: Orbit, count: int, reach: float) -> Trace:
         gain, target = min(_LARGEST_GAIN, reach / count), orbits.smoothness_target(orbit, self._divergence)

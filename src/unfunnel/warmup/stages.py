@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from unfunnel.warmup.choice import Candidate, Chooser, assess
+from unfunnel.warmup.choice import Candidate, Chooser, Pooled, assess
 from unfunnel.warmup.effort import effort_for
 from unfunnel.warmup.engine import Engine, Trace
 from unfunnel.warmup.health import refuse_runaway, restart_stragglers
@@ -118,6 +118,7 @@ class Warmup:
         self._history = History()
         #: That of the present map on the latest draws.
         self._divergence = math.inf
+        self._split: Pooled | None = None
         #: Windows since the chains were last found on their way in, and refits since the last progress.
         self._steady = self._stalls = 0
 
@@ -197,16 +198,24 @@ class Warmup:
         return bool(count)
 
     def _freeze(self, count: int | None) -> None:
+        plain = None
         if self.chooser.keeps_block and count is None and self._divergence < FITS_WELL:
             count = RECHECK.transitions
-        self.engine.freeze(count)
+        if (
+            count is None
+            and self._split
+            and not (self.metric or self.chooser.keeps_block)
+            and self.engine.map.cost
+        ):
+            plain = self.chooser.classical(self._split, self.engine.map, "diagonal").map
+        self.engine.freeze(count, plain)
         self._record("freeze")
 
     def _refit(self, trace: Trace, search: SearchWhen) -> None:
         engine, chooser = self.engine, self.chooser
         refuse_runaway(engine.model, trace.sample)
         sound = restart_stragglers(engine, trace, self.notes)
-        split = self._history.add(trace.of(sound), restarted=not sound.all())
+        self._split = split = self._history.add(trace.of(sound), restarted=not sound.all())
         if self._history.disturbed:
             self._steady, self._stalls = min(self._steady, _AFTER_DISTURBANCE), 0
             search = WINDOWS[self._steady - 1].search if self._steady else search

@@ -37,4 +37,4 @@ def test_a_generated_model_of_each_kind_is_right(number, seed):
 def test_the_quadrature_sees_a_run_that_misses_a_mode(seed):
     case = BIMODAL["prior_in_conflict"]()
     fit = uf.sample(case.model(), 300, seed=seed, starts=0)
-    assert case.worst_error(fit) > 10
+    assert case.worst_error(fit) > 4

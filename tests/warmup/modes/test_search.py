@@ -1,6 +1,7 @@
 import functools
 import json
 import math
+from itertools import islice
 
 import numpy as np
 import pytest
@@ -131,8 +132,8 @@ def test_bad_starts_are_refused(keywords):
 def test_hidden_mass_is_sampled_or_reported(case, monkeypatch):
     """The search is blinded, so that it is the probe which is tested."""
     monkeypatch.setattr("unfunnel.warmup.modes.search.Search._search_modestly", lambda self: None)
-    fits = [uf.sample(model_of(case), seed=seed) for seed in range(4)]
-    missed = [fit for fit in fits if case.regions(fit.posterior)[0].mean() < 0.005]
+    fits = (uf.sample(model_of(case), seed=seed) for seed in range(20))
+    missed = list(islice((fit for fit in fits if case.regions(fit.posterior)[0].mean() < 0.005), 2))
     assert missed
     for fit in missed:
         percent = int(finding(fit, "hidden_mass").message.split("%")[0].split()[-1])

@@ -129,7 +129,7 @@ class DeviceEnsemble:
         found = map(self.model.evaluator(), positions)
         return np.array([gradient * (1.0 if np.isfinite(height) else np.nan) for height, gradient in found])
 
-    def freeze(self, count: int | None) -> None:
+    def freeze(self, count: int | None, plain: Map | None) -> None:
         """With few draws to come from each chain, all of them must have forgotten their starts."""
         if count is None:
             for _ in range(_MOST_TRIALS):
