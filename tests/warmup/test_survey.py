@@ -5,9 +5,10 @@ import json
 import numpy as np
 import pytest
 from scipy import stats
-from warmup.judging import assert_quantiles
+from warmup.judging import QUIET, assert_quantiles
 
 import unfunnel as uf
+from unfunnel.maps.block.search import BlockSearch
 from unfunnel.maps.map import read_map
 from unfunnel.maps.ridges import Ridges
 
@@ -59,3 +60,19 @@ def test_a_small_factor_beside_many_groups_of_few_counts_keeps_its_free_directio
     fit = uf.sample(uf.from_stan(code=COUNTS, data=data), 400, seed=seed)
     assert json.loads(fit.attrs["stages"])[0]["layers"][-1] == "block"
     assert uf.diagnose(fit).ok and gradients_a_draw(fit) < 12
+
+
+@QUIET
+def test_first_points_that_overshoot_a_count_of_zero_are_drawn_in(monkeypatch, seed):
+    """Under a large scale, nothing at the optimum shows how soon the rate of an empty group explodes."""
+    code = """parameters { real<lower=0> s; vector[1500] u; }
+    model { s ~ lognormal(3, 0.01); u ~ std_normal(); target += -exp(s * u - 20); }"""
+    steepest = []
+
+    def record(search, probe, sample, *_):
+        steepest.append(np.abs(sample.gradients).max())
+        return []
+
+    monkeypatch.setattr(BlockSearch, "layers", record)
+    uf.sample(uf.from_stan(code=code), 10, warmup=10, seed=seed, starts=0)
+    assert steepest[0] < 1e7  # a full width away it is 1e20

@@ -4,7 +4,7 @@ The structure is read around a rough optimum. The hyperparameters then go to the
 and draws from the map there place the next reading, until the map no longer moves.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -29,7 +29,7 @@ PAIRS = 8
 _MOST_ROUNDS = 16
 # The shares of a step that are tried where all of it overshoots, and last none of it.
 _SHARES: Floats = np.append(0.5 ** np.arange(1, 7), 0.0)
-# The widths at which a map's draws are tried, and how many times too far their log density may fall.
+# The widths at which points are tried, and how many times too far their log density may fall.
 _WIDTHS, _WILD = (1.0, 0.3, 0.1), 2
 # Where the gradient is this close to linear around the optimum, the posterior is normal.
 _LINEAR = 1e-14
@@ -94,12 +94,12 @@ class Survey:
     def _points_around(self, site: Site) -> Sample | None:
         """Points about a conditional width from the site. None if they can show no structure."""
         widths = widths_at(self.ensemble.probe, site.position, site.gradient, self._rng)
-        positions = site.position + widths * self._noise
-        gradients = self.ensemble.probe(positions)
-        bends = widths * (gradients.reshape(2, PAIRS, -1).mean(axis=0) - site.gradient)
-        if not np.isfinite(bends).all():
-            self.search.reason = "the model has no density at some of the points that were probed"
-        return Sample(positions, gradients) if _LINEAR < np.square(bends).sum() < np.inf else None
+        sample = self._drawn_in(lambda noise: site.position + widths * noise, site.log_density[0])
+        if sample is None:
+            self.search.reason = "the model has next to no density at most of the points that were probed"
+            return None
+        bends = widths * (sample.gradients.reshape(2, -1, self._dim).mean(axis=0) - site.gradient)
+        return sample if _LINEAR < np.square(bends).sum() < np.inf else None
 
     def _settled(self, sample: Sample) -> _Reading | None:
         best: _Reading | None = None
@@ -139,11 +139,15 @@ class Survey:
         return best
 
     def _draws_of(self, map: Map) -> Sample | None:
-        """Pairs of opposite draws. They are drawn in where the map is far too wide, since a few wild points
-        would decide the next reading."""
+        (height,), _ = self.ensemble.evaluate(map.unwhiten(np.zeros((1, self._dim))))
+        return self._drawn_in(map.unwhiten, height)
+
+    def _drawn_in(self, place: Callable[[Floats], Floats], height: float) -> Sample | None:
+        """Pairs of opposite points, around one whose log density is `height`. They are drawn in where `place`
+        spreads them far too wide, since a few wild points would decide the next reading."""
         for width in _WIDTHS:
-            visited = self.ensemble.visit(map.unwhiten(np.vstack([width * self._noise, np.zeros(self._dim)])))
-            drops = visited.log_densities[-1] - visited.log_densities[:-1].reshape(2, PAIRS).mean(axis=0)
+            visited = self.ensemble.visit(place(width * self._noise))
+            drops = height - visited.log_densities.reshape(2, PAIRS).mean(axis=0)
             is_sound = np.tile(drops < _WILD * (self._dim + log_density_noise(self._dim)), 2)
             if is_sound.sum() >= PAIRS:
                 return visited.of(np.flatnonzero(is_sound)).sample
