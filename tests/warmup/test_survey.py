@@ -75,4 +75,4 @@ def test_first_points_that_overshoot_a_count_of_zero_are_drawn_in(monkeypatch, s
 
     monkeypatch.setattr(BlockSearch, "layers", record)
     uf.sample(uf.from_stan(code=code), 10, warmup=10, seed=seed, starts=0)
-    assert steepest[0] < 1e7  # a full width away it is 1e20
+    assert steepest[0] < 1e7  # a full width away it is 1e28
