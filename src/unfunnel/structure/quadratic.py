@@ -35,6 +35,8 @@ _CURVATURE_ERROR, _SHORTEST_STEP = 1e-7, 1e-6
 _MOST_PROBES = 20_000
 # Curvature is averaged over as many draws as this many probes pay for, up to the second number.
 _AVERAGING_PROBES, _MOST_AVERAGED = 300, 16
+# An error of this many widths in a row of the Hessian is no round-off, and can swamp a weak direction.
+_MISSED = 0.01
 # A hyperparameter with no simple effect on them, such as a length scale, is tabulated over this many sds, or
 # else this far on the log scale.
 _SPAN, _LOG_SPAN = 4.0, 2.0
@@ -201,19 +203,22 @@ def _span(read: Function, anchor: Floats, coordinate: int, spread: float, count:
     return Span(anchor[coordinate], reach)
 
 
-def curvature_reader(
-    quadratic: Quadratic, misfit: float
-) -> Callable[[Probe, Quadratic, Place, Floats], Quadratic]:
+CurvatureReader = Callable[[Probe, Quadratic, Place, Floats], Quadratic | None]
+
+
+def curvature_reader(quadratic: Quadratic, misfit: float) -> CurvatureReader:
     """A function that reads the likelihood's curvature anew, around a place and with these draws' offsets.
 
-    Where it is not normal and a level has few rows, the curvature at the centre is not the mean one.
+    Where it is not normal and a level has few rows, the curvature at the centre is not the mean one. The
+    function returns None if entries have appeared: where a rate or a chance was near 0, they were lost in
+    round-off.
     """
     latents = quadratic.latents
     rows, columns = np.searchsorted(latents, quadratic.rows), np.searchsorted(latents, quadratic.columns)
     colouring = coloured(rows, columns, len(latents))
     pairs = min(_AVERAGING_PROBES // (colouring.n_colours + 1), _MOST_AVERAGED) // 2
 
-    def read(force: Probe, old: Quadratic, place: Place, offsets: Floats) -> Quadratic:
+    def read(force: Probe, old: Quadratic, place: Place, offsets: Floats) -> Quadratic | None:
         some = offsets[np.linspace(0, len(offsets) - 1, pairs, endpoint=False).astype(int)]
         points = np.tile(place.centre, (max(2 * pairs, 1), 1))
         points[: 2 * pairs, latents] += np.vstack([some, -some])[:, latents]
@@ -221,7 +226,13 @@ def curvature_reader(
         # An expensive reading is made only for an error that is larger than what would remain.
         if not pairs and _staleness(gauge, new) < misfit:
             return new
-        whole = gauge.read(colouring, points).mean(axis=0) / (gauge.widths[rows] * gauge.widths[columns])
+        entries = gauge.read(colouring, points)
+        known = symmetric(rows, columns, entries[0] * old.curvatures.any(axis=0), len(latents))
+        signs = _signs(len(latents))
+        product = gauge.hessian(points[0], gauge.gradients(points[:1])[0])(signs[None])
+        if np.abs(product - known @ signs).max() > _MISSED:
+            return None
+        whole = entries.mean(axis=0) / (gauge.widths[rows] * gauge.widths[columns])
         values, curvatures = values_of(old.products, place.centre[None])[0], old.curvatures.copy()
         curvatures[old.main] += (whole - values @ curvatures) / values[old.main] * (curvatures[old.main] != 0)
         return new._replace(curvatures=curvatures) if np.isfinite(whole).all() else new
@@ -229,9 +240,14 @@ def curvature_reader(
     return read
 
 
+def _signs(count: int) -> Floats:
+    """As good as random, and the same at each reading."""
+    return np.sign(np.cos(np.arange(count) ** 2))
+
+
 def _staleness(gauge: _Differences, quadratic: Quadratic) -> float:
     """About what the stand-in's curvature at its centre adds to the Fisher divergence, from one product."""
-    signs, centre = np.sign(np.cos(np.arange(len(gauge.latents)) ** 2)), quadratic.centre
+    signs, centre = _signs(len(gauge.latents)), quadratic.centre
     points = np.array([centre, centre])
     points[1, gauge.latents] += gauge.widths * signs
     expected = np.subtract(*quadratic.gradients(points))[gauge.latents] * gauge.widths

@@ -1,6 +1,6 @@
 """From points around the posterior to its structure. What does not depend on them is read once in a run."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -11,6 +11,7 @@ from unfunnel.structure.centring import Centring, find_centring
 from unfunnel.structure.probing import NoStructure, Probe
 from unfunnel.structure.quadratic import (
     NORMAL,
+    CurvatureReader,
     Place,
     Quadratic,
     curvature_reader,
@@ -66,7 +67,7 @@ class Reader:
     _formless: Sequence[int] = ()
     #: Where the curvature was last read, and how to read it again.
     _place: Place | None = None
-    _reread: Callable[[Probe, Quadratic, Place, Floats], Quadratic] | None = None
+    _reread: CurvatureReader | None = None
 
     def read(
         self, probe: Probe, positions: Floats, gradients: Floats, to_beat: float, split: bool
@@ -97,17 +98,21 @@ class Reader:
             )
         else:
             found = last.split
+        quadratic = None
         if (
             last
             and set(found.hyperparameters) == set(last.split.hyperparameters)
             and _covers(last.quadratic, place)
         ):
             quadratic = self._updated(force, last._replace(split=found), place, offsets)
-        else:
+        if quadratic is None:
             quadratic = self._first(force, centring, found, place, to_beat)
             if formless := np.intersect1d(found.hyperparameters, quadratic.latents).tolist():
                 held = [each for each in found.hyperparameters if each not in formless]
                 found, self._formless = Split(held, float(misfits(held).sum())), [*self._formless, *formless]
+            if last and found.misfit >= NORMAL:
+                self._reread = curvature_reader(quadratic, found.misfit)
+                quadratic = self._reread(force, quadratic, place, offsets) or quadratic
         if found.misfit >= NORMAL:
             quadratic = unbiased(quadratic, positions, forces)
         elif last and not quadratic.tabulated:
@@ -136,7 +141,7 @@ class Reader:
         self._place, self._reread = place, None
         return quadratic
 
-    def _updated(self, force: Probe, last: Structure, place: Place, offsets: Floats) -> Quadratic:
+    def _updated(self, force: Probe, last: Structure, place: Place, offsets: Floats) -> Quadratic | None:
         assert self._place
         changes = _changes(place, self._place)[last.quadratic.latents]
         if last.is_normal or np.square(changes).mean() < _LEAST_MOVE:

@@ -128,7 +128,7 @@ class Survey:
             if (
                 (is_exact and not has_moved)
                 or not (is_far or has_moved)
-                or gain < 1 + _GAIN_A_COORDINATE * self._dim
+                or abs(gain) < 1 + _GAIN_A_COORDINATE * self._dim
             ):
                 break
             if not (drawn := self._draws_of(marginals[0].map_at(summit))):
