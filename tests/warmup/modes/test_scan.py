@@ -5,6 +5,8 @@ import pytest
 
 import unfunnel as uf
 from benchmarks.hierarchies import BIMODAL, generated
+from unfunnel.store.thinned import rows_of, thinned_sample
+from unfunnel.warmup.modes.search import Search
 
 #: For each case: a hyperparameter, a value in its valley, and the mass below that.
 VALLEYS = {
@@ -25,6 +27,23 @@ def test_both_modes_are_sampled_in_their_shares(name, seed):
     assert fit["modes"].sizes["mode"] == 2
     assert uf.diagnose(fit).ok
     assert float((fit["posterior"][variable] < valley).mean()) == pytest.approx(exact, abs=0.06)
+    assert case.worst_error(fit) < 4
+
+
+@pytest.mark.filterwarnings("ignore::unfunnel.SamplingWarning")
+def test_a_first_map_across_both_modes_is_dropped_although_it_overstates_its_mass(monkeypatch, seed):
+    case, scan = BIMODAL["noncentred_meta_analysis"](), Search._scan
+    positions = rows_of(thinned_sample(uf.sample(case.model(), 100, seed=seed)).positions)
+
+    def scan_after_crossing(search):
+        first = search._found[0]
+        region = first.region._replace(log_ratios=first.region.log_ratios + 5)
+        search._found = [first._replace(draws=search._scouts.visit(positions), region=region)]
+        return scan(search)
+
+    monkeypatch.setattr(Search, "_scan", scan_after_crossing)
+    fit = uf.sample(case.model(), 500, seed=seed)
+    assert fit["modes"].sizes["mode"] == 2 and fit["modes"]["weight"].min() > 0.25
     assert case.worst_error(fit) < 4
 
 

@@ -161,6 +161,8 @@ class Search:
         draws, least = self._found[0].draws.positions[:, chosen], least_log_mass(self._regions)
         summits = summits_of(marginal, draws, self._ceilings[chosen], least, thorough, scouts.rng)
         waiting = dict(enumerate(summits))
+        # An exact marginal misses no mass, while a map across a valley can overstate its own.
+        is_sure = marginal.is_exact and not structure.quadratic.tabulated
         for tuned in list(self._found) if summits else ():
             places = tuned.draws.positions[:, chosen]
             distances = np.array([each.distances(places) for each in summits])
@@ -168,15 +170,12 @@ class Search:
                 int(np.median(distances, axis=1).argmin()),
                 np.mean(distances < AT_HOME * len(chosen), axis=1),
             )
-            if (
-                np.delete(shares, nearest).sum() > _STRAYS
-                and summits[nearest].log_mass > tuned.region.log_mass - _LAPLACE_ERRORS
-            ):
-                self._found = [
-                    each for each in self._found if each is not tuned
-                ]  # its one map was fitted to several modes
-            elif shares[nearest] > 1 / 2:
-                waiting.pop(nearest, None)
+            if np.delete(shares, nearest).sum() <= _STRAYS:
+                if shares[nearest] > 1 / 2:
+                    waiting.pop(nearest, None)
+            elif is_sure or summits[nearest].log_mass > tuned.region.log_mass - _LAPLACE_ERRORS:
+                # Its one map was fitted to several modes.
+                self._found = [each for each in self._found if each is not tuned]
         regions = [
             Region(marginal.map_at(each), np.array([each.log_mass]), np.zeros(1)) for each in waiting.values()
         ]
