@@ -14,7 +14,8 @@ test_that("the verdict is of the draws that the object holds", {
 
 test_that("a combined fit keeps what was wrong with a part", {
   data <- transform(cars, twice = 2 * speed)
-  improper <- quietly(unfunnel::brm(dist ~ speed + twice, data, chains = 2, iter = 400, seed = 1))
+  # In a long warm-up the chains can drift so far that the run is refused, which leaves no fit.
+  improper <- quietly(unfunnel::brm(dist ~ speed + twice, data, chains = 2, iter = 250, warmup = 50, seed = 1))
   first <- unfunnel::verdict(improper)$findings[[1]]
   expect_equal(first$kind, "improper")
   expect_contains(first$parameters, "twice")
