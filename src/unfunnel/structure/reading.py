@@ -93,9 +93,7 @@ class Reader:
             known = [each for each in self.known if each not in centring.hyperparameters]
             known = last.split.hyperparameters if last else known
             suspects = np.setdiff1d(np.arange(dim), [*centring.children, *self._formless])
-            found = find_split(
-                misfits := bends(force, place.centre, offsets, widths), offsets, widths, suspects, known
-            )
+            found = find_split(bends(force, place.centre, offsets, widths), offsets, widths, suspects, known)
         else:
             found = last.split
         quadratic = None
@@ -109,7 +107,8 @@ class Reader:
             quadratic = self._first(force, centring, found, place, to_beat)
             if formless := np.intersect1d(found.hyperparameters, quadratic.latents).tolist():
                 held = [each for each in found.hyperparameters if each not in formless]
-                found, self._formless = Split(held, float(misfits(held).sum())), [*self._formless, *formless]
+                misfit = float(bends(force, place.centre, offsets, widths)(held).sum())
+                found, self._formless = Split(held, misfit), [*self._formless, *formless]
             if last and found.misfit >= NORMAL:
                 self._reread = curvature_reader(quadratic, found.misfit)
                 quadratic = self._reread(force, quadratic, place, offsets) or quadratic
